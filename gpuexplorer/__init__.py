@@ -1,0 +1,60 @@
+"""See how data moves in a GPU machine. Start with `explore()` in a notebook, or `connect()` in a script."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpuexplorer._version import __version__
+from gpuexplorer.core.errors import ExplorerError
+
+if TYPE_CHECKING:
+    from gpuexplorer.core.measurement import Measurement
+    from gpuexplorer.core.samples import sample
+    from gpuexplorer.core.snapshot import Snapshot
+    from gpuexplorer.core.topology import Topology
+    from gpuexplorer.engine.connection import Connection, connect
+    from gpuexplorer.engine.run import Run
+    from gpuexplorer.formats.loading import load, parse
+    from gpuexplorer.views.report import report
+    from gpuexplorer.widgets.dashboard import explore
+
+__all__ = [
+    "Connection",
+    "ExplorerError",
+    "Measurement",
+    "Run",
+    "Snapshot",
+    "Topology",
+    "__version__",
+    "connect",
+    "explore",
+    "load",
+    "parse",
+    "report",
+    "sample",
+]
+
+# Each name is imported on first use, so that a headless run never loads a UI library.
+_HOMES = {
+    "Connection": "engine.connection",
+    "Measurement": "core.measurement",
+    "Run": "engine.run",
+    "Snapshot": "core.snapshot",
+    "Topology": "core.topology",
+    "connect": "engine.connection",
+    "explore": "widgets.dashboard",
+    "load": "formats.loading",
+    "parse": "formats.loading",
+    "report": "views.report",
+    "sample": "core.samples",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gpuexplorer' has no attribute {name!r}")
+        return getattr(import_module(f"gpuexplorer.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

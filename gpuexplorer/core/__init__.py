@@ -1,0 +1,1 @@
+"""Plain data that every other layer shares: topologies, experiments, measurements and snapshots."""

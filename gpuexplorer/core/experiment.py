@@ -1,0 +1,76 @@
+"""What a machine is asked to do: simultaneous transfers, or a pointer chase."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from gpuexplorer.core.record import Record
+
+
+class Engine(StrEnum):
+    """What moves the bytes."""
+
+    CE = "ce"
+    SM = "sm"
+    SPLIT_WARP = "split_warp"  # one kernel whose warps alternate direction, so half the bytes go each way
+    MULTICAST = "multicast"
+    STAGED = "staged"  # copy engines with peer access off, so the driver goes through host memory
+    CPU = "cpu"
+
+
+class Transfer(Record, frozen=True):
+    """One copy. Data flows from `src` to `dst`, and `initiator` issues it."""
+
+    src: str
+    dst: str
+    initiator: str
+    engine: Engine
+    size_bytes: int
+    group: tuple[str, ...] = ()  # the GPUs that receive a multicast, the sender among them; `dst` is then `all`
+
+
+class Aggregate(StrEnum):
+    """Which rates of simultaneous transfers count."""
+
+    FIRST = "first"  # the first transfer's; the others only interfere
+    SUM = "sum"  # every transfer's, added up
+    TOTAL = "total"  # all bytes over the time until the last transfer ends
+    EACH = "each"  # every transfer's, apart
+
+
+class Copies(Record, frozen=True):
+    """Transfers that start together. One sample times `loops` repeats of each, after `warmups` untimed ones."""
+
+    transfers: tuple[Transfer, ...]
+    aggregate: Aggregate = Aggregate.FIRST
+    loops: int = 1
+    warmups: int = 0
+
+    def figures_gbps(self, rates_gbps: Sequence[float], overall_gbps: float) -> tuple[float, ...]:
+        """The figures of one sample, from each transfer's one-way rate and the rate of all of them together."""
+        if self.aggregate is Aggregate.FIRST:
+            return (rates_gbps[0],)
+        if self.aggregate is Aggregate.TOTAL:
+            return (overall_gbps,)
+        return tuple(rates_gbps)
+
+
+class Chase(Record, frozen=True):
+    """Dependent loads by one thread of `reader` through `memory`. A sample is the mean ns a load."""
+
+    reader: str
+    memory: str
+    size_bytes: int
+    stride_bytes: int
+    loads: int  # in one sample
+    launches: int | None = None  # a GPU shares the loads among this many SMs in turn; None is all of them
+    shuffled: bool = False
+
+
+Experiment = Copies | Chase
+
+
+class Sample(Record, frozen=True):
+    """One timing of an experiment, with anything that a reader of the figure should know."""
+
+    figures: tuple[float, ...]
+    note: str | None = None

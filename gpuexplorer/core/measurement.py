@@ -1,0 +1,97 @@
+"""One figure of a heatmap, before and after it is measured."""
+
+from enum import StrEnum
+from statistics import fmean, stdev
+from typing import Literal
+
+from gpuexplorer.core.record import Record
+
+Unit = Literal["GB/s", "ns", "cycles"]
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNSUPPORTED = "unsupported"
+    FAILED = "failed"
+    CORRUPT = "corrupt"
+    CANCELLED = "cancelled"
+
+
+class Origin(StrEnum):
+    MEASURED = "measured"
+    IMPORTED = "imported"
+    MODELLED = "modelled"
+
+
+class Cell(Record, frozen=True, kw_only=True):
+    """Where a figure belongs. Data flows from `src` to `dst`; in a pointer chase, from the memory to the reader."""
+
+    probe: str
+    src: str
+    dst: str
+    unit: Unit
+    series: str = ""  # tells apart the matrices of a probe that has several
+    initiator: str | None = None
+    engine: str | None = None  # an Engine, or another tool's own word
+    size_bytes: int | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str, str, int | None]:
+        return self.probe, self.series, self.src, self.dst, self.size_bytes
+
+
+class Measurement(Cell, frozen=True, kw_only=True):
+    """A cell's outcome. Only `ok` has a value, and every other status has a reason."""
+
+    status: Status
+    origin: Origin
+    value: float | None = None
+    reason: str | None = None
+    samples: tuple[float, ...] = ()
+    loops: int | None = None
+    note: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.status is Status.OK) != (self.value is not None):
+            raise ValueError("a measurement has a value exactly when its status is ok")
+        if self.status is not Status.OK and not self.reason:
+            raise ValueError(f"a measurement that is {self.status} needs a reason")
+
+    @property
+    def spread(self) -> float | None:
+        """The samples' standard deviation over their mean, or None with fewer than two."""
+        if len(self.samples) < 2 or not (mean := fmean(self.samples)):
+            return None
+        return stdev(self.samples) / mean
+
+
+class Convention(StrEnum):
+    """What a probe's figure counts."""
+
+    ONE_WAY = "one way"
+    DUPLEX_EACH_WAY = "each way, while both directions run"
+    DUPLEX_SUMMED = "both directions summed"
+    AGGREGATE = "all transfers together"
+    MULTICAST = "bytes sent, counted once"
+    BUS = "bus bandwidth"
+    ALGORITHM = "algorithm bandwidth"
+    CHASE = "time a dependent load"
+    TINY_COPY = "time a tiny copy"
+    MESSAGE = "time a message"
+
+
+SUMMED_SERIES = "total"  # of a duplex probe: this series adds the two directions
+
+
+class ProbeInfo(Record, frozen=True):
+    """What a probe's figures mean. A snapshot carries this, so that it explains itself."""
+
+    name: str
+    title: str
+    description: str
+    convention: Convention
+    contended: bool = False  # other GPUs copy at the same time
+
+    def convention_of(self, series: str) -> Convention:
+        summed = self.convention is Convention.DUPLEX_EACH_WAY and series == SUMMED_SERIES
+        return Convention.DUPLEX_SUMMED if summed else self.convention

@@ -1,0 +1,118 @@
+"""The parts of a machine and the links between them. `None` always means unknown."""
+
+from enum import StrEnum
+
+from gpuexplorer.core.ends import gpu_end, numa_end
+from gpuexplorer.core.record import Record
+
+
+class Gpu(Record, frozen=True):
+    """One GPU. Its PCIe, NVLink and C2C connections are the topology's links."""
+
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    serial: str | None = None
+    bus_id: str | None = None  # as sysfs writes it: 0000:3b:00.0
+    host: str | None = None
+    numa_node: int | None = None
+    cpu_affinity: str | None = None  # a CPU list: 0-31,64-95
+    compute_capability: str | None = None
+    sm_count: int | None = None
+    sm_clock_mhz: int | None = None
+    memory_bytes: int | None = None
+    memory_bus_bits: int | None = None
+    memory_clock_mhz: int | None = None
+    l2_bytes: int | None = None
+    nvlinks_up: int | None = None
+    nvlinks_down: int | None = None
+    c2c: bool | None = None
+    multicast: bool | None = None
+    mig: bool | None = None
+    virtualisation: str | None = None
+    compute_mode: str | None = None
+    unusable: str | None = None  # why nothing can run on it
+    unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Field name to why it is unknown.
+
+    @property
+    def id(self) -> str:
+        return gpu_end(self.index)
+
+
+class NumaNode(Record, frozen=True):
+    """CPUs and the memory beside them. The index is unique across all hosts of a topology."""
+
+    index: int
+    host: str | None = None
+    socket: int | None = None
+    cpu_model: str | None = None
+    cpus: str | None = None
+    memory_bytes: int | None = None
+
+    @property
+    def id(self) -> str:
+        return numa_end(self.index)
+
+
+class Nic(Record, frozen=True):
+    """A network adapter, whose id is the name that the source prints."""
+
+    id: str
+    device: str | None = None  # mlx5_0, where the id is NIC0
+    bus_id: str | None = None
+    host: str | None = None
+
+
+class BridgeKind(StrEnum):
+    PCIE_ROOT = "pcie_root"
+    PCIE_SWITCH = "pcie_switch"
+    NVSWITCH = "nvswitch"
+
+
+class Bridge(Record, frozen=True):
+    """A part that only forwards traffic: `root0`, `switch1`, `nvswitch2`. A switch's ports count as one part."""
+
+    id: str
+    kind: BridgeKind
+    bus_id: str | None = None
+    host: str | None = None
+
+
+class LinkKind(StrEnum):
+    PCIE = "pcie"
+    NVLINK = "nvlink"
+    C2C = "c2c"
+    ON_CHIP = "on_chip"  # a NUMA node to its PCIe root
+    CPU = "cpu"  # between NUMA nodes
+
+
+class Link(Record, frozen=True):
+    """All connections of one kind between two parts. `a` is the end nearer a CPU or an NVSwitch."""
+
+    a: str
+    b: str
+    kind: LinkKind
+    generation: int | None = None  # as trained; an idle PCIe link saves power at a lower one
+    width: int | None = None  # PCIe lanes, or the number of NVLink or C2C links that are up
+    max_generation: int | None = None
+    max_width: int | None = None
+    stated_gbps: float | None = None  # GB/s one way, where the source gives the speed itself
+    inferred: bool = False  # deduced, not reported by the source
+
+
+class Peering(Record, frozen=True, array_like=True):
+    """Whether GPU `src` can address the memory of GPU `dst`. Access is one-way."""
+
+    src: int
+    dst: int
+    access: bool | None = None
+    atomics: bool | None = None
+    reason: str | None = None  # why there is no access, or why it is unknown
+
+
+class StatedRelation(Record, frozen=True, array_like=True):
+    """A cell of `nvidia-smi topo -m`, which outranks what the links imply."""
+
+    a: str
+    b: str
+    word: str

@@ -1,0 +1,45 @@
+"""Reading the file that `Snapshot.save` writes."""
+
+from collections import Counter
+
+import msgspec
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.snapshot import FORMAT_NAME, FORMAT_VERSION, Snapshot
+from gpuexplorer.core.topology import MAX_GPUS, Part
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+def decode_snapshot(content: str | bytes) -> Snapshot:
+    """The snapshot in a file's contents, checked so that no view meets a dangling name."""
+    try:
+        header = msgspec.json.decode(content, type=_Header)
+        if header.format != FORMAT_NAME or header.version < 1:
+            raise ExplorerError(f"This is not a gpuexplorer snapshot: it says {header.format!r} {header.version}.")
+        if header.version > FORMAT_VERSION:
+            raise ExplorerError(
+                f"This snapshot has format version {header.version}, and this gpuexplorer reads up to "
+                f"{FORMAT_VERSION}. Upgrade gpuexplorer to open it."
+            )
+        snapshot = msgspec.json.decode(content, type=Snapshot)
+    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
+        raise ExplorerError(f"This snapshot is damaged: {error}.") from error
+    _check_names(snapshot)
+    return snapshot
+
+
+def _check_names(snapshot: Snapshot) -> None:
+    topology = snapshot.topology
+    if len(topology.gpus) > MAX_GPUS:
+        raise ExplorerError(f"This snapshot has {len(topology.gpus):,} GPUs; the limit is {MAX_GPUS:,}.")
+    parts: tuple[Part, ...] = (*topology.gpus, *topology.numa_nodes, *topology.nics, *topology.bridges)
+    if repeated := [name for name, count in Counter(part.id for part in parts).items() if count > 1]:
+        raise ExplorerError(f"This snapshot is damaged: it lists {repeated[0]} twice.")
+    if missing := {end for link in topology.links for end in (link.a, link.b)} - topology.parts.keys():
+        raise ExplorerError(f"This snapshot is damaged: a link ends at {min(missing)}, which it does not list.")
+    if missing := {each.probe for each in snapshot.measurements} - {probe.name for probe in snapshot.probes}:
+        raise ExplorerError(f"This snapshot is damaged: it does not describe the probe {min(missing)}.")

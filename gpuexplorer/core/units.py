@@ -1,0 +1,26 @@
+"""Sizes in bytes, and how people write them."""
+
+import re
+
+from gpuexplorer.core.errors import ExplorerError
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+BYTES_PER_GB = 1e9
+
+
+def format_bytes(size_bytes: float) -> str:
+    """A size in binary units, such as `64 MiB`."""
+    for name, unit_bytes in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if size_bytes >= unit_bytes:
+            return f"{round(size_bytes / unit_bytes, 1):g} {name}"
+    return f"{size_bytes:g} B"
+
+
+def parse_bytes(text: str) -> int:
+    """Read `64MiB`, `64 M` or `4096`. `MB` is refused, because tools disagree on what it means."""
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(?:ib)?|b)?\s*", text, re.IGNORECASE)
+    if not match:
+        raise ExplorerError(f"Cannot read the size {text!r}. Write bytes, or binary units such as 4KiB, 64MiB or 1GiB.")
+    return round(float(match[1]) * {"": 1, "k": KIB, "m": MIB, "g": GIB}[(match[2] or "").lower()])

@@ -1,0 +1,133 @@
+"""The handle that `connect` returns."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.engine.run import Run
+from gpuexplorer.machines.machine import Machine
+from gpuexplorer.probes.catalogue import default_probes, find_probes
+from gpuexplorer.probes.options import RunOptions, gpu_indices
+
+if TYPE_CHECKING:
+    from gpuexplorer.machines.model import Fault
+
+Target = str | os.PathLike[str] | Topology | Snapshot | None
+
+
+class Connection:
+    """An open machine. Close it, or use `with`, to end its worker process and free the GPUs."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._starting = threading.Lock()
+        self._run: Run | None = None
+        self._closed = False
+
+    @property
+    def topology(self) -> Topology:
+        return self._machine.identity.topology
+
+    @property
+    def origin(self) -> Origin:
+        return self._machine.identity.origin
+
+    @property
+    def label(self) -> str:
+        """The host's or the model's name."""
+        return self._machine.identity.label
+
+    @property
+    def no_gpu_reason(self) -> str | None:
+        """Why only the host is measured, if so."""
+        return self._machine.identity.no_gpu_reason
+
+    def run(
+        self,
+        *probes: str,
+        preset: str = "quick",
+        size_bytes: int | None = None,
+        samples: int | None = None,
+        loops: int | None = None,
+        statistic: str = "median",
+        gpus: Iterable[int] | None = None,
+    ) -> Snapshot:
+        """Measure the named probes, or all that suit the machine. An option left out is chosen by the preset."""
+        return self._start(
+            probes, RunOptions(preset, size_bytes, samples, loops, statistic, gpu_indices(gpus))
+        ).result()
+
+    def start(
+        self,
+        *probes: str,
+        preset: str = "quick",
+        size_bytes: int | None = None,
+        samples: int | None = None,
+        loops: int | None = None,
+        statistic: str = "median",
+        gpus: Iterable[int] | None = None,
+    ) -> Run:
+        """Like `run`, in the background."""
+        return self._start(probes, RunOptions(preset, size_bytes, samples, loops, statistic, gpu_indices(gpus)))
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+        if self._run:
+            self._run.cancel()
+        self._machine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed else self.no_gpu_reason or f"{len(self.topology.gpus)} GPUs"
+        return f"<Connection to {self.label} ({self.origin}): {state}>"
+
+    def _start(self, names: tuple[str, ...], options: RunOptions) -> Run:
+        probes = find_probes(names) or default_probes(has_gpus=any(not gpu.unusable for gpu in self.topology.gpus))
+        with self._starting:
+            if self._closed:
+                raise ExplorerError("This machine is closed. Open it again with gx.connect().")
+            if self._run and not self._run.done:
+                raise ExplorerError("A run is still going on this machine. Wait for its result(), or cancel() it.")
+            self._run = Run(self._machine, probes, options)
+            return self._run
+
+
+def connect(target: Target = None, *, faults: "Iterable[Fault | str]" = ()) -> Connection:
+    """Open this machine: its GPUs, or with a warning that says why, only its host.
+
+    `"cuda"` insists on GPUs and `"host"` leaves them alone. A model's name, a machine's TOML file, a topology or a
+    snapshot opens a model instead, into which `faults` can be injected.
+    """
+    connection = open_connection(target, faults)
+    if target is None and connection.no_gpu_reason:
+        warnings.warn(f"{connection.no_gpu_reason} Measuring the host instead.", stacklevel=2)
+    return connection
+
+
+def open_connection(target: Target = None, faults: "Iterable[Fault | str]" = ()) -> Connection:
+    """`connect` for callers that show `no_gpu_reason` themselves."""
+    if target is not None and target not in ("cuda", "host"):
+        from gpuexplorer.machines.model import open_model
+
+        return Connection(open_model(target, faults))
+    if faults:
+        raise ExplorerError("Faults can be injected only into a model, such as connect('dgx-h100', faults=...).")
+    from gpuexplorer.engine.worker_machine import open_this_machine
+
+    connection = Connection(open_this_machine(use_gpus=target != "host"))
+    if target == "cuda" and connection.no_gpu_reason:
+        connection.close()
+        raise ExplorerError(connection.no_gpu_reason)
+    return connection

@@ -1,0 +1,62 @@
+"""Measuring a plan's jobs one by one, and turning what happens into measurements."""
+
+import statistics
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
+from gpuexplorer.core.experiment import Copies, Experiment, Sample
+from gpuexplorer.core.measurement import Cell, Measurement, Status
+from gpuexplorer.machines.machine import Machine
+from gpuexplorer.probes.options import RunOptions
+from gpuexplorer.probes.planning import Job
+from gpuexplorer.probes.presets import sampling_for
+
+
+class JobMeasurer:
+    """Lives for one run, so that nothing it remembers reaches the next."""
+
+    def __init__(self, machine: Machine, options: RunOptions) -> None:
+        self._machine = machine
+        self._options = options
+        self._statistic = statistics.median if options.statistic == "median" else statistics.fmean
+        self._earlier: dict[Experiment, tuple[Sequence[Sample], str]] = {}
+
+    def measure(self, job: Job) -> list[Measurement]:
+        if job.unsupported or job.experiment is None:
+            return self.without_value(job, Status.UNSUPPORTED, job.unsupported or "")
+        try:
+            samples, shared_note = self._samples(job.experiment, job.cells[0][0])
+        except UnsupportedError as error:
+            return self.without_value(job, Status.UNSUPPORTED, str(error))
+        except CorruptError as error:
+            return self.without_value(job, Status.CORRUPT, str(error))
+        except MeasurementError as error:
+            return self.without_value(job, Status.FAILED, str(error))
+        notes = dict.fromkeys(filter(None, [shared_note, *(sample.note for sample in samples)]))
+        return [
+            Measurement(
+                **asdict(cell),
+                status=Status.OK,
+                origin=self._machine.identity.origin,
+                value=sum(self._statistic([sample.figures[at] for sample in samples]) for at in positions),
+                samples=tuple(sum(sample.figures[at] for at in positions) for sample in samples),
+                loops=job.experiment.loops if isinstance(job.experiment, Copies) else None,
+                note=" ".join(notes) or None,
+            )
+            for cell, positions in job.cells
+        ]
+
+    def without_value(self, job: Job, status: Status, reason: str) -> list[Measurement]:
+        origin = self._machine.identity.origin
+        return [Measurement(**asdict(cell), status=status, origin=origin, reason=reason) for cell, _ in job.cells]
+
+    def _samples(self, experiment: Experiment, cell: Cell) -> tuple[Sequence[Sample], str | None]:
+        if experiment in self._earlier:
+            return self._earlier[experiment]
+        samples = list(self._machine.measure(experiment, sampling_for(experiment, self._options)))
+        if self._options.quick:
+            note = f"Shares its samples with {cell.probe} from {cell.src} to {cell.dst}, the same experiment."
+            self._earlier[experiment] = samples, note
+        return samples, None

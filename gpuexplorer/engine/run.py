@@ -1,0 +1,141 @@
+"""A run in progress."""
+
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from gpuexplorer._version import __version__
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Cell, Measurement, Status
+from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.engine.outcomes import JobMeasurer
+from gpuexplorer.machines.machine import Machine
+from gpuexplorer.probes.footprint import footprint_bytes
+from gpuexplorer.probes.options import RunOptions
+from gpuexplorer.probes.planning import Job, plan
+from gpuexplorer.probes.probe import Probe
+from gpuexplorer.probes.wording import describe
+
+_NO_RANKS = "It runs across MPI ranks, and this machine is one process."
+
+
+class Run:
+    """Measures in a background thread. Iterate for measurements as they arrive; display it for a live heatmap."""
+
+    def __init__(self, machine: Machine, probes: Sequence[Probe], options: RunOptions) -> None:
+        self._machine = machine
+        self._options = options
+        self._probes = tuple(map(describe, probes))
+        self._jobs = [job for probe in probes for job in self._plan(probe)]
+        self.cells: tuple[Cell, ...] = tuple(cell for job in self._jobs for cell, _ in job.cells)
+        """Every cell of the run, in the order in which they are filled."""
+        self._measurements: list[Measurement] = []
+        self._changed = threading.Condition()
+        self._stop_reason: str | None = None
+        self._created = datetime.now(UTC).isoformat(timespec="seconds")
+        self._started_s = time.monotonic()
+        self._duration_s: float | None = None
+        self._machine.begin_run(self._peak_bytes())
+        threading.Thread(target=self._measure_all, name="gpuexplorer-run", daemon=True).start()
+
+    @property
+    def done(self) -> bool:
+        return self._duration_s is not None
+
+    def cancel(self) -> None:
+        """Stop now. Finished cells stay, and the rest are `cancelled`."""
+        self._stop("The run was cancelled.")
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Whether the run ended within the time."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self.done, timeout_s)
+
+    def result(self) -> Snapshot:
+        """Wait for the end. An interrupt stops the run, warns, and returns the finished cells."""
+        try:
+            self.wait()
+        except KeyboardInterrupt:
+            self._stop("The run was interrupted.")
+            warnings.warn("The run was interrupted; the snapshot holds the cells that had finished.", stacklevel=2)
+        return self.snapshot()
+
+    def snapshot(self) -> Snapshot:
+        """What is finished so far."""
+        identity = self._machine.identity
+        source = Source(
+            origin=identity.origin,
+            label=identity.label,
+            tool=f"gpuexplorer {__version__}",
+            created=self._created,
+            duration_s=self._duration_s,
+            options=self._options.as_arguments(),
+        )
+        notes = tuple(filter(None, [identity.no_gpu_reason, self._stop_reason]))
+        return Snapshot(identity.topology, tuple(self._measurements), self._probes, (source,), notes)
+
+    def __iter__(self) -> Iterator[Measurement]:
+        for position in range(len(self.cells)):
+            with self._changed:
+                while len(self._measurements) <= position:
+                    self._changed.wait()
+            yield self._measurements[position]
+
+    def __repr__(self) -> str:
+        return f"<Run ({self._machine.identity.origin}): {len(self._measurements)} of {len(self.cells)} cells>"
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        from gpuexplorer.widgets.display import run_bundle
+
+        return run_bundle(self)
+
+    def _plan(self, probe: Probe) -> list[Job]:
+        jobs = plan([probe], self._machine.identity.topology, self._options)
+        if probe.ranks and not self._machine.identity.runs_ranks:
+            return [replace(job, unsupported=_NO_RANKS) for job in jobs]
+        return jobs
+
+    def _peak_bytes(self) -> Counter[str]:
+        peak: Counter[str] = Counter()
+        for job in self._jobs:
+            if job.experiment and not job.unsupported:
+                for place, size_bytes in footprint_bytes(self._machine.identity.topology, job.experiment).items():
+                    peak[place] = max(peak[place], size_bytes)
+        return peak
+
+    def _stop(self, reason: str) -> None:
+        with self._changed:
+            if not self.done and not self._stop_reason:
+                self._stop_reason = reason
+                self._machine.abort()
+        self.wait()
+
+    def _measure_all(self) -> None:
+        measurer = JobMeasurer(self._machine, self._options)
+        try:
+            for job in self._jobs:
+                measurements = self._measure(measurer, job)
+                with self._changed:
+                    self._measurements += measurements
+                    self._changed.notify_all()
+            self._machine.end_run()
+        finally:
+            with self._changed:
+                self._duration_s = time.monotonic() - self._started_s
+                self._changed.notify_all()
+
+    def _measure(self, measurer: JobMeasurer, job: Job) -> list[Measurement]:
+        if not self._stop_reason or job.unsupported:
+            try:
+                measurements = measurer.measure(job)
+            except Exception as error:  # nobody would see it in this thread, and the cells must all be filled
+                reason = str(error) if isinstance(error, ExplorerError) else f"Internal error: {error!r}"
+                measurements = measurer.without_value(job, Status.FAILED, reason)
+            if not (self._stop_reason and measurements[0].status is Status.FAILED):
+                return measurements
+        return measurer.without_value(job, Status.CANCELLED, self._stop_reason or "")

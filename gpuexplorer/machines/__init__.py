@@ -1,0 +1,1 @@
+"""Things that measure experiments: real GPUs, the real host, and models."""

@@ -1,0 +1,42 @@
+"""The seam between what is asked and what measures it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+
+from gpuexplorer.core.experiment import Experiment, Sample
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.probes.stopping import Sampling
+
+
+class Identity(Record, frozen=True):
+    """What a machine is."""
+
+    label: str
+    origin: Origin
+    topology: Topology
+    no_gpu_reason: str | None = None  # why a real machine measures only its host
+    runs_ranks: bool = False  # whether the multinode probes apply
+
+
+class Machine(ABC):
+    """Has a topology and measures experiments. Nothing above this knows whether it is real."""
+
+    identity: Identity
+
+    @abstractmethod
+    def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        """Yield samples as they are taken. A MeasurementError, even after the last, voids them all."""
+
+    def begin_run(self, peak_bytes: Mapping[str, int]) -> None:  # noqa: B027 - optional hook
+        """Learn the most memory that any experiment of the coming run needs in each place."""
+
+    def end_run(self) -> None:  # noqa: B027
+        """Give back whatever the run held."""
+
+    def abort(self) -> None:  # noqa: B027
+        """From another thread: make the current and later `measure` calls of this run raise at once."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give back everything. Safe to repeat."""

@@ -1,0 +1,1 @@
+"""The catalogue of probes, how they become experiments, and when to stop sampling."""

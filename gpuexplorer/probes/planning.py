@@ -1,0 +1,195 @@
+"""Turning probes into the experiments that one topology can run, and the cells that each fills."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations, product
+
+from gpuexplorer.core.ends import ALL, HOST, end_order, gpu_index, rank_end
+from gpuexplorer.core.experiment import Aggregate, Chase, Copies, Engine, Experiment, Transfer
+from gpuexplorer.core.measurement import SUMMED_SERIES, Cell
+from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.probes import presets
+from gpuexplorer.probes.catalogue import STAGED_PROBE
+from gpuexplorer.probes.options import RunOptions
+from gpuexplorer.probes.probe import Probe, Shape
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment, and for each cell the positions of the figures in a sample that add up to it."""
+
+    experiment: Experiment | None
+    cells: tuple[tuple[Cell, tuple[int, ...]], ...]
+    unsupported: str | None = None  # why it is not run; only then may there be no experiment
+
+
+def plan(probes: Iterable[Probe], topology: Topology, options: RunOptions) -> list[Job]:
+    gpus = topology.gpus if options.gpus is None else [topology.gpu(index) for index in options.gpus]
+    return [job for probe in probes for job in _Planner(probe, topology, gpus, options).jobs()]
+
+
+@dataclass(frozen=True)
+class _Planner:
+    probe: Probe
+    topology: Topology
+    gpus: Sequence[Gpu]
+    options: RunOptions
+
+    def jobs(self) -> Iterable[Job]:
+        if lacking := self._lacking():
+            cell = Cell(probe=self.probe.name, src=ALL, dst=ALL, unit=self.probe.unit, engine=self.probe.engine)
+            return [Job(None, ((cell, ()),), lacking)]
+        match self.probe.shape:
+            case Shape.HOST | Shape.HOST_ALL:
+                return map(self._host_job, self.gpus)
+            case Shape.PAIR:
+                return (self._pair_job(subject, other) for subject, other in permutations(self.gpus, 2))
+            case Shape.FAN:
+                return map(self._fan_job, self.gpus)
+            case Shape.LOCAL:
+                return (self._one_cell_job([self._transfer(gpu.id, gpu.id)], gpu.unusable) for gpu in self.gpus)
+            case Shape.BROADCAST:
+                return (self._multicast_job([gpu]) for gpu in self.gpus)
+            case Shape.BROADCAST_ALL:
+                return [self._multicast_job(self._usable() or self.gpus)]
+            case Shape.BISECT:
+                return [self._bisect_job()]
+            case Shape.NUMA:
+                return self._numa_jobs()
+
+    def _lacking(self) -> str | None:
+        if self.probe.shape is Shape.NUMA:
+            return None if self.topology.numa_nodes else "No NUMA node is known."
+        if not self.gpus:
+            return "There is no GPU."
+        if len(self.gpus) == 1 and self.probe.shape not in (Shape.HOST, Shape.HOST_ALL, Shape.LOCAL):
+            return "It needs two or more GPUs."
+        return None
+
+    def _host_job(self, subject: Gpu) -> Job:
+        probe = self.probe
+        if probe.chase:
+            return self._chase_job(presets.gpu_chase(subject.id, HOST, self.options), subject.unusable)
+        others = [gpu for gpu in self._usable() if gpu is not subject] if probe.shape is Shape.HOST_ALL else []
+        if probe.engine is Engine.SPLIT_WARP:
+            transfers = [self._transfer(HOST, gpu.id) for gpu in (subject, *others)]
+        else:
+            # Interfering copies are doubled, so that they outlast the one that is timed.
+            directions = [probe.inward, not probe.inward] if probe.duplex else [probe.inward]
+            flows = [_flow(gpu.id, HOST, inward) for gpu in (subject, *others) for inward in directions]
+            transfers = [self._transfer(*flows[0]), *(self._transfer(*flow, scale=2) for flow in flows[1:])]
+        copies = self._sized(transfers, Aggregate.FIRST)
+        cell = self._cell(copies.transfers[0], *_flow(subject.id, HOST, probe.inward))
+        return Job(copies, ((cell, (0,)),), subject.unusable)
+
+    def _pair_job(self, subject: Gpu, other: Gpu) -> Job:
+        src, dst = _flow(subject.id, other.id, self.probe.inward)
+        there = self._transfer(src, dst)
+        if self.probe.chase:
+            return self._chase_job(presets.gpu_chase(dst, src, self.options), self._obstacle(there))
+        if not self.probe.duplex:
+            return self._one_cell_job([there], self._obstacle(there))
+        back = self._transfer(dst, src)
+        # One order for both cells of a pair, so that they are seen to be the same experiment.
+        first, second = (0, 1) if end_order(src) < end_order(dst) else (1, 0)
+        copies = self._sized([back, there] if first else [there, back], Aggregate.EACH)
+        there, back = copies.transfers[first], copies.transfers[second]
+        cells = (
+            (self._cell(there, src, dst, series=f"{self.probe.verb}1"), (first,)),
+            (self._cell(back, dst, src, series=f"{self.probe.verb}2"), (second,)),
+            (self._cell(there, src, dst, series=SUMMED_SERIES, initiator=ALL), (0, 1)),
+        )
+        return Job(copies, cells, self._obstacle(there) or self._obstacle(back))
+
+    def _fan_job(self, subject: Gpu) -> Job:
+        others = [gpu for gpu in self.gpus if gpu is not subject]
+        wanted = [self._transfer(*_flow(subject.id, other.id, self.probe.inward)) for other in others]
+        possible = [transfer for transfer in wanted if not self._obstacle(transfer)]
+        copies = self._sized(possible or wanted, Aggregate.SUM if self.probe.summed else Aggregate.TOTAL)
+        initiator = subject.id if copies.transfers[0].initiator == subject.id else ALL
+        cell = self._cell(copies.transfers[0], *_flow(subject.id, ALL, self.probe.inward), initiator=initiator)
+        figures = tuple(range(len(copies.transfers))) if self.probe.summed else (0,)
+        return Job(copies, ((cell, figures),), None if possible else self._obstacle(wanted[0]))
+
+    def _multicast_job(self, senders: Sequence[Gpu]) -> Job:
+        members = self._usable()
+        group = tuple(gpu.id for gpu in members)
+        copies = self._sized(
+            [Transfer(gpu.id, ALL, gpu.id, self.probe.engine, 1, group) for gpu in senders], Aggregate.SUM
+        )
+        sender = senders[0].id if self.probe.shape is Shape.BROADCAST else ALL
+        cell = self._cell(copies.transfers[0], sender, ALL, initiator=sender)
+        obstacle = senders[0].unusable or (None if len(members) > 1 else "It needs two or more usable GPUs.")
+        if without := [gpu.id for gpu in members if gpu.multicast is False]:
+            obstacle = f"{without[0]} does not support multicast, which needs Hopper or later behind NVSwitches."
+        return Job(copies, ((cell, tuple(range(len(senders)))),), obstacle)
+
+    def _bisect_job(self) -> Job:
+        count = len(self.gpus)
+        transfers = [
+            self._transfer(self.gpus[(at + count // 2) % count].id, gpu.id) for at, gpu in enumerate(self.gpus)
+        ]
+        copies = self._sized(transfers, Aggregate.EACH)
+        cells = tuple((self._cell(each, each.src, each.dst), (at,)) for at, each in enumerate(copies.transfers))
+        return Job(copies, cells, next(filter(None, map(self._obstacle, transfers)), None))
+
+    def _numa_jobs(self) -> Iterator[Job]:
+        nodes = [node.id for node in self.topology.numa_nodes if node.cpus != ""]
+        if self.probe.chase:
+            yield from (self._chase_job(chase) for node in nodes for chase in presets.cpu_chases(node, self.options))
+        else:
+            yield from (self._one_cell_job([self._transfer(src, dst)]) for src, dst in product(nodes, nodes))
+
+    def _one_cell_job(self, transfers: list[Transfer], obstacle: str | None = None) -> Job:
+        copies = self._sized(transfers, Aggregate.FIRST)
+        timed = copies.transfers[0]
+        return Job(copies, ((self._cell(timed, timed.src, timed.dst), (0,)),), obstacle)
+
+    def _chase_job(self, chase: Chase, obstacle: str | None = None) -> Job:
+        loads = Transfer(chase.memory, chase.reader, chase.reader, self.probe.engine, chase.size_bytes)
+        return Job(chase, ((self._cell(loads, loads.src, loads.dst), (0,)),), obstacle)
+
+    def _transfer(self, src: str, dst: str, scale: int = 1) -> Transfer:
+        by_receiver = src == HOST or (self.probe.pulled and dst != HOST)
+        return Transfer(src, dst, dst if by_receiver else src, self.probe.engine, scale)
+
+    def _sized(self, transfers: list[Transfer], aggregate: Aggregate) -> Copies:
+        return presets.sized(Copies(tuple(transfers), aggregate), self.topology, self.options)
+
+    def _cell(self, transfer: Transfer, src: str, dst: str, series: str = "", initiator: str | None = None) -> Cell:
+        return Cell(
+            probe=self.probe.name,
+            series=series,
+            src=self._named(src),
+            dst=self._named(dst),
+            initiator=self._named(initiator or transfer.initiator),
+            engine=transfer.engine.value,
+            size_bytes=transfer.size_bytes,
+            unit=self.probe.unit,
+        )
+
+    def _named(self, end: str) -> str:
+        index = gpu_index(end) if self.probe.ranks else None
+        return end if index is None else rank_end(index)
+
+    def _usable(self) -> list[Gpu]:
+        return [gpu for gpu in self.gpus if not gpu.unusable]
+
+    def _obstacle(self, transfer: Transfer) -> str | None:
+        """Why a transfer between two GPUs cannot run."""
+        owner_id = transfer.src if transfer.initiator == transfer.dst else transfer.dst
+        issuer, owner = self.topology.parts[transfer.initiator], self.topology.parts[owner_id]
+        assert isinstance(issuer, Gpu)
+        assert isinstance(owner, Gpu)
+        if unusable := issuer.unusable or owner.unusable:
+            return unusable
+        peering = self.topology.peering(issuer.index, owner.index)
+        if peering.access is not False or transfer.engine is Engine.STAGED:
+            return None
+        because = f": {peering.reason}" if peering.reason else ""
+        return f"{issuer.id} has no peer access to {owner.id}{because}. {STAGED_PROBE} measures the path via the host."
+
+
+def _flow(subject: str, other: str, inward: bool) -> tuple[str, str]:
+    return (other, subject) if inward else (subject, other)
