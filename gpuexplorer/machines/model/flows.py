@@ -1,0 +1,118 @@
+"""What a transfer asks of each link and memory that it touches."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from gpuexplorer.core.ends import HOST
+from gpuexplorer.core.errors import UnsupportedError
+from gpuexplorer.core.experiment import Engine, Transfer
+from gpuexplorer.core.hardware import l2_bytes, link_spec
+from gpuexplorer.core.hardware_table import EngineSpec, hardware_table
+from gpuexplorer.core.parts import Gpu, LinkKind
+from gpuexplorer.core.routes import Hop, Path
+from gpuexplorer.core.sharing import Costs, solo_gbps
+from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.wiring import Wiring
+
+_ENGINE_ROWS = {Engine.CE: "ce", Engine.STAGED: "staged", Engine.CPU: "cpu"}  # every other engine is a kernel
+_SHARE_OF_UNLISTED_LINK = 0.85
+
+_Costs = defaultdict[Hashable, float]
+
+
+class Flows:
+    """A resource is a hop, or the name of a part with memory."""
+
+    def __init__(self, blueprint: Blueprint, wiring: Wiring) -> None:
+        self._blueprint = blueprint
+        self._wiring = wiring
+        self._table = hardware_table()
+        self._copy_rates_gbps: dict[Hop, float | None] = {}
+
+    def costs(self, transfer: Transfer, name: Hashable) -> Costs:
+        """The transfer's costs. `name` is one more resource, which stands for what limits this transfer alone."""
+        engine = self._table.engines[_ENGINE_ROWS.get(transfer.engine, "sm")]
+        costs: _Costs = defaultdict(float)
+        src = self._wiring.place(transfer.src, transfer.initiator)
+        slowdown, payload_bytes = 1.0, float(transfer.size_bytes)
+        if transfer.group:
+            self._add_multicast(costs, src, transfer.group, engine)
+        else:
+            dst = self._wiring.place(transfer.dst, transfer.initiator)
+            slowdown = self._add_copy(costs, src, dst, transfer, engine)
+            if transfer.engine is Engine.SPLIT_WARP:
+                self._add_copy(costs, dst, src, transfer, engine)
+                payload_bytes /= 2
+        costs[name] = slowdown / solo_gbps(costs) + engine.startup_us * 1000 / payload_bytes
+        return costs
+
+    def _add_copy(self, costs: _Costs, src: str, dst: str, transfer: Transfer, engine: EngineSpec) -> float:
+        """Returns how many times slower than its links and memories the copy runs, even alone."""
+        wiring, host = self._wiring, self._blueprint.host
+        speedup = self._cache_speedup(src, transfer.size_bytes) if src == dst else 1
+        self._add_memory(costs, src, writes=False, speedup=speedup)
+        self._add_memory(costs, dst, writes=True, speedup=speedup)
+        if transfer.engine is Engine.STAGED:
+            buffer = wiring.place(HOST, transfer.initiator)
+            self._add_memory(costs, buffer, writes=True)
+            self._add_memory(costs, buffer, writes=False)
+            path = wiring.through_host(src, buffer) + wiring.through_host(buffer, dst)
+            self._add_path(costs, path, engine, share=host.staged_share)
+            return 1
+        path = wiring.direct(src, dst)
+        between_gpus = not (wiring.is_host(src) or wiring.is_host(dst))
+        passes_root = between_gpus and any(wiring.is_root(hop.dst) for hop in path)
+        share = host.root_peer_share if passes_root else 1
+        self._add_path(costs, path, engine, share=share, pulled=transfer.initiator == dst, between_gpus=between_gpus)
+        remote = wiring.is_host(src) != wiring.is_host(dst) and any(map(wiring.crosses_sockets, path))
+        return 1 / self._table.memory.remote_share if remote else 1
+
+    def _add_multicast(self, costs: _Costs, sender: str, group: tuple[str, ...], engine: EngineSpec) -> None:
+        paths = self._wiring.paths
+        if apart := [gpu for gpu in group if not (paths.fabric_port(gpu) and paths.over_nvlink(sender, gpu))]:
+            raise UnsupportedError(f"Multicast needs every GPU behind the same NVSwitches, and {apart[0]} is not.")
+        self._add_memory(costs, sender, writes=False)
+        for gpu in group:
+            port = paths.fabric_port(gpu)
+            assert port
+            self._add_memory(costs, gpu, writes=True)
+            self._add_path(costs, (port, paths.reverse(port)) if gpu == sender else (paths.reverse(port),), engine)
+
+    def _add_path(
+        self,
+        costs: _Costs,
+        path: Path,
+        engine: EngineSpec,
+        *,
+        share: float = 1,
+        pulled: bool = False,
+        between_gpus: bool = False,
+    ) -> None:
+        for hop in path:
+            if self._wiring.crosses_sockets(hop):
+                link_gbps = hop.gbps or self._blueprint.host.link_gbps
+                costs[hop] += 1 / (min(link_gbps, self._blueprint.host.peer_link_gbps) if between_gpus else link_gbps)
+            elif rate_gbps := self._copy_rate_gbps(hop):
+                cost = 1 / (rate_gbps * engine.share * share)
+                costs[hop] += cost
+                backflow = engine.pcie_backflow if hop.kind is LinkKind.PCIE else pulled * engine.read_backflow
+                if backflow:
+                    costs[self._wiring.paths.reverse(hop)] += cost * backflow
+
+    def _copy_rate_gbps(self, hop: Hop) -> float | None:
+        """What a copy engine gets from a hop that it has to itself."""
+        if hop not in self._copy_rates_gbps:
+            spec = link_spec(hop.kind, hop.generation)
+            self._copy_rates_gbps[hop] = hop.gbps and hop.gbps * (spec.share if spec else _SHARE_OF_UNLISTED_LINK)
+        return self._copy_rates_gbps[hop]
+
+    def _add_memory(self, costs: _Costs, part: str, *, writes: bool, speedup: float = 1) -> None:
+        host = self._blueprint.host
+        host_share = host.write_share if writes else host.read_share
+        share = host_share if self._wiring.is_host(part) else self._table.memory.gpu_share
+        costs[part] += 1 / (self._blueprint.memory_peaks_gbps[part] * share * speedup)
+
+    def _cache_speedup(self, part_id: str, size_bytes: int) -> float:
+        gpu = self._blueprint.topology.parts[part_id]
+        fits = isinstance(gpu, Gpu) and 2 * size_bytes <= (l2_bytes(gpu) or 0)
+        return self._table.memory.gpu_l2_speedup if fits else 1

@@ -1,0 +1,73 @@
+"""A machine that computes its samples."""
+
+from collections.abc import Iterator
+
+from gpuexplorer.core.errors import CorruptError, MeasurementError
+from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Sample, Transfer
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.parts import Gpu, NumaNode
+from gpuexplorer.core.sharing import finish_times_ns
+from gpuexplorer.core.units import format_bytes
+from gpuexplorer.machines.machine import Identity, Machine
+from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.flows import Flows
+from gpuexplorer.machines.model.latency import chase_ns
+from gpuexplorer.machines.model.wiring import Wiring
+from gpuexplorer.probes.footprint import footprint_bytes
+from gpuexplorer.probes.stopping import Sampling
+
+
+class ModelMachine(Machine):
+    """Deterministic, so one sample says everything."""
+
+    def __init__(self, label: str, blueprint: Blueprint) -> None:
+        topology = blueprint.topology
+        no_gpu_reason = (
+            topology.gpus[0].unusable if topology.gpus and all(gpu.unusable for gpu in topology.gpus) else None
+        )
+        self.identity = Identity(label, Origin.MODELLED, topology, no_gpu_reason, runs_ranks=True)
+        self._blueprint = blueprint
+        self._wiring = Wiring(blueprint)
+        self._flows = Flows(blueprint, self._wiring)
+        holders: tuple[Gpu | NumaNode, ...] = (*topology.gpus, *topology.numa_nodes)
+        self._capacities_bytes = {part.id: part.memory_bytes for part in holders if part.memory_bytes}
+        self._least_capacity_bytes = min(self._capacities_bytes.values(), default=0)
+
+    def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        self._check_memory(experiment)
+        if isinstance(experiment, Chase):
+            yield Sample((chase_ns(experiment, self.identity.topology, self._wiring),))
+        else:
+            yield Sample(self._figures_gbps(experiment))
+
+    def _figures_gbps(self, copies: Copies) -> tuple[float, ...]:
+        flows = [self._flows.costs(transfer, position) for position, transfer in enumerate(copies.transfers)]
+        for transfer in copies.transfers:
+            self._check_faults(transfer)
+        sizes_bytes = [each.size_bytes / (2 if each.engine is Engine.SPLIT_WARP else 1) for each in copies.transfers]
+        ends_ns = finish_times_ns(flows, sizes_bytes)
+        rates_gbps = [size_bytes / end_ns for size_bytes, end_ns in zip(sizes_bytes, ends_ns, strict=True)]
+        return copies.figures_gbps(rates_gbps, sum(sizes_bytes) / max(ends_ns))
+
+    def _check_faults(self, transfer: Transfer) -> None:
+        if transfer.group and self._blueprint.multicast_error:
+            raise MeasurementError(self._blueprint.multicast_error)
+        if not self._blueprint.corrupting or transfer.engine is Engine.STAGED:
+            return
+        ends = {transfer.src, *(transfer.group or [transfer.dst])}
+        between_gpus = len(ends) > 1 and all(isinstance(self.identity.topology.parts.get(end), Gpu) for end in ends)
+        if between_gpus and ends & self._blueprint.corrupting:
+            raise CorruptError(
+                f"The copy from {transfer.src} to {transfer.dst} reported success and delivered wrong bytes."
+            )
+
+    def _check_memory(self, experiment: Experiment) -> None:
+        buffers = [experiment] if isinstance(experiment, Chase) else experiment.transfers
+        if 2 * sum(each.size_bytes for each in buffers) <= self._least_capacity_bytes:
+            return
+        for place, needed_bytes in footprint_bytes(self.identity.topology, experiment).items():
+            if needed_bytes > (capacity_bytes := self._capacities_bytes.get(place, needed_bytes)):
+                raise MeasurementError(
+                    f"It needs {format_bytes(needed_bytes)} on {place}, which has {format_bytes(capacity_bytes)}. "
+                    "Choose a smaller size."
+                )

@@ -1,0 +1,69 @@
+"""From what a user names to a modelled machine."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.machines.machine import Machine
+from gpuexplorer.machines.model.assembly import assemble
+from gpuexplorer.machines.model.assumptions import blueprint_of
+from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.faults import Fault
+from gpuexplorer.machines.model.injection import inject
+from gpuexplorer.machines.model.machine import ModelMachine
+from gpuexplorer.machines.model.machine_file import read_machine_file
+
+_REFERENCE_FOLDER = Path(__file__).with_name("reference")
+
+
+def model_names() -> list[str]:
+    return sorted(path.stem for path in _REFERENCE_FOLDER.glob("*.toml"))
+
+
+def open_model(target: str | os.PathLike[str] | Topology | Snapshot, faults: Iterable[Fault | str] = ()) -> Machine:
+    """A model of a reference machine, a machine's TOML file, a topology, or a snapshot's topology."""
+    label, blueprint = _healthy(target)
+    for fault in _parsed(faults):
+        blueprint = inject(blueprint, fault)
+    return ModelMachine(label, blueprint)
+
+
+def _healthy(target: object) -> tuple[str, Blueprint]:
+    if isinstance(target, Snapshot):
+        label = f"model of {target.sources[0].label}" if target.sources else "model"
+        return label, blueprint_of(target.topology)
+    if isinstance(target, Topology):
+        return "model", blueprint_of(target)
+    if not isinstance(target, str | os.PathLike):
+        raise ExplorerError(
+            f"Cannot connect to {target!r}. Give a model's name, a TOML file, a topology or a snapshot."
+        )
+    path = _machine_path(target)
+    try:
+        return path.stem, assemble(read_machine_file(path))
+    except ExplorerError as error:
+        raise ExplorerError(f"Cannot read the machine file {path}. {error}") from error
+
+
+def _machine_path(target: str | os.PathLike[str]) -> Path:
+    if isinstance(target, str) and target.strip().lower() in model_names():
+        return _REFERENCE_FOLDER / f"{target.strip().lower()}.toml"
+    path = Path(target).expanduser()
+    if path.suffix.lower() == ".toml":
+        return path
+    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
+        raise ExplorerError(f"{path} is not a .toml file. To model what it describes, use gx.connect(gx.load(path)).")
+    raise unknown_name("machine", os.fspath(target), [*model_names(), "cuda", "host"])
+
+
+def _parsed(faults: Iterable[Fault | str]) -> list[Fault]:
+    given = list(faults) if isinstance(faults, Iterable) and not isinstance(faults, str) else [faults]
+    parsed = []
+    for fault in given:
+        if not isinstance(fault, Fault | str):
+            raise ExplorerError(f"A fault is written like 'pcie-width:gpu2:4', not as {fault!r}.")
+        parsed.append(Fault.parse(fault) if isinstance(fault, str) else fault)
+    return parsed
