@@ -1,0 +1,123 @@
+"""Opening files and pastes of any kind that gpuexplorer knows, as one machine."""
+
+import os
+import re
+import stat
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.snapshot import FORMAT_NAME, Snapshot
+from gpuexplorer.core.snapshot_file import decode_snapshot
+from gpuexplorer.core.units import GIB, MIB, format_bytes
+from gpuexplorer.formats.merging import merge
+from gpuexplorer.formats.reading import Kind, Reading, quoted
+from gpuexplorer.formats.recognition import recognise
+
+MAX_OUTPUT_BYTES = 64 * MIB
+MAX_SNAPSHOT_BYTES = 16 * GIB  # every pair probe on 1,024 GPUs takes about a third of this
+
+_HEAD_BYTES = 1 << 16
+_SNAPSHOT_START = re.compile(rb'\s*+\{\s*+"format"\s*+:\s*+"%b"' % FORMAT_NAME.encode())
+_REPORT_START = re.compile(rb"\s*+<!doctype html.*?gpuexplorer", re.IGNORECASE | re.DOTALL)
+_EMBEDDED_START = re.compile(rb'<script type="application/json" id="%b">(?=\s*+\{)' % FORMAT_NAME.encode())
+
+
+def load(*paths: str | os.PathLike[str]) -> Snapshot:
+    """Read saved snapshots, reports and other tools' output, recognised by content. Several make one machine."""
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise ExplorerError(f"load() takes paths, not {type(path).__name__}. Unpack a list: load(*paths).")
+        if "\n" in str(path):
+            raise ExplorerError("load() takes paths. For pasted output, use parse(text).")
+    return _read(_files([os.fspath(path) for path in paths], dash_is_stdin=False))
+
+
+def parse(text: str) -> Snapshot:
+    """Read pasted output. Several tools' output in one paste makes one machine."""
+    if not isinstance(text, str):
+        raise ExplorerError(f"parse() takes text, not {type(text).__name__}. For a file, use load(path).")
+    return read_contents([("the pasted text", text.encode(errors="replace"))])
+
+
+def read_contents(contents: Sequence[tuple[str, bytes]]) -> Snapshot:
+    """Like `load`, for named contents that are already in memory."""
+    return _read(contents)
+
+
+def load_arguments(files: Sequence[str]) -> Snapshot:
+    """Like `load`, for a command line, where `-` is standard input."""
+    if list(files).count("-") > 1:
+        raise ExplorerError("Standard input can be read only once, so give `-` once.")
+    return _read(_files([os.fspath(file) for file in files], dash_is_stdin=True))
+
+
+def _read(contents: Iterable[tuple[str, bytes]]) -> Snapshot:
+    readings: list[Reading] = []
+    for name, content in contents:
+        label = quoted(name)
+        try:
+            readings += _readings(label, bytes(content))
+        except ExplorerError as error:
+            raise ExplorerError(f"Cannot read {label}. {error}") from error
+    if not readings:
+        raise ExplorerError("Give at least one file to read.")
+    return merge(readings)
+
+
+def _readings(label: str, content: bytes) -> list[Reading]:
+    _check_size(len(content), content[:_HEAD_BYTES])
+    if _SNAPSHOT_START.match(content) and not _has_more_after_snapshot(content):
+        return [Reading(Kind.SNAPSHOT, decode_snapshot(content))]
+    if embedded := _EMBEDDED_START.search(content):
+        end = content.find(b"</script>", embedded.end())
+        return [Reading(Kind.SNAPSHOT, decode_snapshot(content[embedded.end() : end if end >= 0 else None]))]
+    _check_size(len(content), head=b"")
+    return recognise(content.decode("utf-8-sig", errors="replace"), label)
+
+
+def _has_more_after_snapshot(content: bytes) -> bool:
+    """A saved snapshot is one line; with more lines it is reformatted, or the start of a longer paste."""
+    return len(content) <= MAX_OUTPUT_BYTES and b"\n" in content.strip()
+
+
+def _check_size(size_bytes: int, head: bytes) -> None:
+    if size_bytes > (limit := _limit_bytes(head)):
+        what = "other tools' output" if limit == MAX_OUTPUT_BYTES else "a snapshot"
+        raise ExplorerError(f"It is larger than {format_bytes(limit)}, which is the limit for {what}.")
+
+
+def _limit_bytes(head: bytes) -> int:
+    return MAX_SNAPSHOT_BYTES if _SNAPSHOT_START.match(head) or _REPORT_START.match(head) else MAX_OUTPUT_BYTES
+
+
+def _files(paths: Sequence[str], *, dash_is_stdin: bool) -> Iterable[tuple[str, bytes]]:
+    """Each file's name and contents. The name has no folders unless it takes them to tell two files apart."""
+    names = Counter(Path(path).name for path in paths)
+    for path in paths:
+        from_stdin = dash_is_stdin and path == "-"
+        try:
+            if from_stdin:
+                yield "standard input", _limited_contents(sys.stdin.buffer, 0)
+                continue
+            with Path(path).expanduser().open("rb") as file:
+                status = os.fstat(file.fileno())
+                content = _limited_contents(file, status.st_size if stat.S_ISREG(status.st_mode) else 0)
+        except (OSError, ValueError, RuntimeError, ExplorerError) as error:
+            cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else str(error)
+            raise ExplorerError(f"Cannot read {'standard input' if from_stdin else quoted(path)}. {cause}") from error
+        yield Path(path).name if names[Path(path).name] == 1 else path, content
+
+
+def _limited_contents(file: BinaryIO, known_size_bytes: int) -> bytes:
+    """Stops at the limit, since a pipe does not say how long it is."""
+    chunks = [file.read(_HEAD_BYTES)]
+    _check_size(known_size_bytes, chunks[0])
+    size_bytes = len(chunks[0])
+    while size_bytes >= _HEAD_BYTES and (chunk := file.read(8 * MIB)):
+        chunks.append(chunk)
+        _check_size(size_bytes := size_bytes + len(chunk), chunks[0])
+    return b"".join(chunks)

@@ -1,0 +1,83 @@
+"""Deciding which GPU of one output is which of another, and renumbering it to suit."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from gpuexplorer.core.ends import gpu_end, rank_end
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.snapshot import Snapshot
+
+_BRANDS = frozenset({"nvidia", "tesla", "geforce", "hgx"})
+
+# Bus ids repeat from host to host, so across hosts they count only beside the host's name.
+_IDENTITIES: dict[str, Callable[[Gpu], object]] = {
+    "UUIDs": lambda gpu: gpu.uuid and gpu.uuid.lower().removeprefix("gpu-"),
+    "bus ids": lambda gpu: gpu.bus_id,
+    "hosts": lambda gpu: gpu.bus_id and gpu.host and (gpu.host, gpu.bus_id),
+}
+
+
+class MismatchError(ExplorerError):
+    """Two outputs are not of one machine. The text says how they differ."""
+
+
+def match_gpus(known: Sequence[Gpu], others: Sequence[Gpu]) -> tuple[dict[int, int], bool]:
+    """The known index for each other GPU's, and whether more than the numbering says so."""
+    if len(known) != len(others):
+        raise MismatchError(f"one has {len(known)} GPUs and the other {len(others)}")
+    by_identity = _by_identity(known, others)
+    if by_identity is None and (mine := [gpu.index for gpu in known]) != (theirs := [gpu.index for gpu in others]):
+        raise MismatchError(f"only one of them has a GPU {min(set(mine) ^ set(theirs), default=0)}")
+    pairs = by_identity or list(zip(known, others, strict=True))
+    for gpu, other in pairs:
+        if gpu.name and other.name and model_of(gpu) != model_of(other):
+            raise MismatchError(f"GPU {gpu.index} is {gpu.name} in one and {other.name} in the other")
+        if not by_identity and gpu.bus_id and other.bus_id and gpu.bus_id != other.bus_id:
+            raise MismatchError(f"GPU {gpu.index} is at {gpu.bus_id} in one and at {other.bus_id} in the other")
+    return {other.index: gpu.index for gpu, other in pairs}, by_identity is not None
+
+
+def model_of(gpu: Gpu) -> tuple[str, ...]:
+    """The name without the brand, which drivers of different ages print differently."""
+    return tuple(word for word in re.findall("[a-z0-9]+", (gpu.name or "").lower()) if word not in _BRANDS)
+
+
+def renumbered(snapshot: Snapshot, indices: Mapping[int, int]) -> Snapshot:
+    if all(old == new for old, new in indices.items()):
+        return snapshot
+    ends = {end(old): end(new) for old, new in indices.items() for end in (gpu_end, rank_end)}
+
+    def named(end: str) -> str:
+        return ends.get(end, end)
+
+    topology = snapshot.topology
+    gpus = (replace(gpu, index=indices[gpu.index]) for gpu in topology.gpus)
+    topology = replace(
+        topology,
+        gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)),
+        links=tuple(replace(link, a=named(link.a), b=named(link.b)) for link in topology.links),
+        stated_relations=tuple(replace(each, a=named(each.a), b=named(each.b)) for each in topology.stated_relations),
+        peerings=tuple(
+            replace(each, src=indices.get(each.src, each.src), dst=indices.get(each.dst, each.dst))
+            for each in topology.peerings
+        ),
+    )
+    measurements = tuple(
+        replace(cell, src=named(cell.src), dst=named(cell.dst), initiator=cell.initiator and named(cell.initiator))
+        for cell in snapshot.measurements
+    )
+    return replace(snapshot, topology=topology, measurements=measurements)
+
+
+def _by_identity(known: Sequence[Gpu], others: Sequence[Gpu]) -> list[tuple[Gpu, Gpu]] | None:
+    for what, identity in _IDENTITIES.items():
+        mine, theirs = ({identity(gpu): gpu for gpu in gpus if identity(gpu)} for gpus in (known, others))
+        if len(mine) == len(theirs) == len(known):
+            if mine.keys() == theirs.keys():
+                return [(gpu, theirs[key]) for key, gpu in mine.items()]
+            if what != "hosts":  # a container, or NCCL's XML, renames them
+                raise MismatchError(f"their GPUs have different {what}")
+    return None

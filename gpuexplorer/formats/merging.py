@@ -1,0 +1,150 @@
+"""Making one machine of several outputs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Measurement, Origin
+from gpuexplorer.core.parts import Gpu, Peering
+from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.graph_merging import filled, merge_graphs
+from gpuexplorer.formats.matching import MismatchError, match_gpus, model_of, renumbered
+from gpuexplorer.formats.reading import Kind, Reading
+
+
+def merge(readings: Sequence[Reading]) -> Snapshot:
+    """Outputs that disagree on what the machine is are an error. Lesser differences become notes."""
+    if len(readings) == 1 and readings[0].kind is Kind.SNAPSHOT:
+        return readings[0].snapshot
+    several_files = len({reading.label for reading in readings}) > 1
+    notes = [
+        f"{reading.label}: {note}" if several_files and reading.kind is not Kind.SNAPSHOT else note
+        for reading in readings
+        for note in reading.snapshot.notes
+    ]
+    gpus, aligned = _aligned(sorted(readings, key=lambda reading: reading.kind), notes)
+    snapshots = [reading.snapshot for reading in aligned]
+    topologies = [snapshot.topology for snapshot in snapshots]
+    topology = replace(
+        merge_graphs(gpus, aligned),
+        peerings=_peerings(aligned, notes),
+        driver_version=_one_of("driver versions", (each.driver_version for each in topologies), notes),
+        cuda_version=_one_of("CUDA versions", (each.cuda_version for each in topologies), notes),
+        notes=tuple(dict.fromkeys(note for each in topologies for note in each.notes)),
+    )
+    return Snapshot(
+        topology=_on_one_host(topology, topologies, notes),
+        measurements=_measurements(snapshots, notes),
+        probes=tuple({probe.name: probe for snapshot in snapshots for probe in snapshot.probes}.values()),
+        sources=tuple(_sources(readings)),
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], list[Reading]]:
+    """All that is known of each GPU, and the readings in the numbering of the first."""
+    gpus: list[Gpu] = []
+    first, by_number_alone = readings[0], False
+    aligned = []
+    for reading in readings:
+        own = sorted(reading.snapshot.topology.gpus, key=lambda gpu: gpu.index)
+        if own and gpus:
+            try:
+                indices, identified = match_gpus(gpus, own)
+            except MismatchError as error:
+                raise ExplorerError(
+                    f"{first.title} and {reading.title} are not of one machine: {error}. Read them one at a time."
+                ) from None
+            if any(old != new for old, new in indices.items()):
+                notes.append(f"{reading.title} numbers the GPUs differently, and was renumbered as {first.title}.")
+            by_number_alone |= not identified and reading.kind is not first.kind
+            reading = Reading(reading.kind, renumbered(reading.snapshot, indices))
+            by_index = {gpu.index: gpu for gpu in reading.snapshot.topology.gpus}
+            gpus = [filled(gpu, by_index[gpu.index]) for gpu in gpus]
+        elif own:
+            gpus, first = own, reading
+        aligned.append(reading)
+    if by_number_alone and (doubt := _doubt_about_order(gpus)):
+        notes.append(
+            f"GPUs were matched by index, but {doubt}, so CUDA and nvidia-smi may number them differently. "
+            "With CUDA_DEVICE_ORDER=PCI_BUS_ID they agree."
+        )
+    return gpus, aligned
+
+
+def _doubt_about_order(gpus: Sequence[Gpu]) -> str | None:
+    if len({model_of(gpu) for gpu in gpus if gpu.name}) > 1:
+        return "the models are mixed"
+    addresses = [gpu.bus_id for gpu in gpus if gpu.bus_id]
+    one_host = len({gpu.host for gpu in gpus}) == 1
+    return "they are not in the order of their bus ids" if one_host and addresses != sorted(addresses) else None
+
+
+def _peerings(readings: Sequence[Reading], notes: list[str]) -> tuple[Peering, ...]:
+    """What CUDA did outranks nvidia-smi's tables, and among those, one capability is enough for access."""
+    merged: dict[tuple[int, int], Peering] = {}
+    said_by_cuda = set()
+    disputed = set()
+    for reading in sorted(readings, key=lambda reading: reading.kind is Kind.NVIDIA_SMI):
+        for new in reading.snapshot.topology.peerings:
+            pair = new.src, new.dst
+            old = merged.setdefault(pair, new)
+            if old is not new:
+                if {old.access, new.access} == {True, False}:
+                    disputed.add(pair)
+                wins = old.access is None or (new.access and pair not in said_by_cuda)
+                both = filled(new, old) if wins else filled(old, new)
+                merged[pair] = replace(both, reason=None) if both.access else both
+            if reading.kind is not Kind.NVIDIA_SMI and new.access is not None:
+                said_by_cuda.add(pair)
+    if disputed:
+        src, dst = min(disputed)
+        verdict = "has" if merged[src, dst].access else "lacks"
+        notes.append(
+            f"The outputs disagree on peer access for {len(disputed)} pairs: gpu{src} {verdict} it to gpu{dst} here."
+        )
+    return tuple(merged.values())
+
+
+def _measurements(snapshots: Sequence[Snapshot], notes: list[str]) -> tuple[Measurement, ...]:
+    """Repeats that differ are all kept, since dropping or averaging one would hide a change."""
+    cells = tuple(dict.fromkeys(cell for snapshot in snapshots for cell in snapshot.measurements))
+    repeated = [key[0] for key, count in Counter(cell.key for cell in cells).items() if count > 1]
+    if repeated:
+        notes.append(f"{len(repeated)} cells, as of {repeated[0]}, have figures from more than one run. All are kept.")
+    origins = {cell.origin for cell in cells}
+    if Origin.MODELLED in origins and len(origins) > 1:
+        notes.append("This mixes modelled figures with real ones. Each cell says which it is.")
+    return cells
+
+
+def _sources(readings: Sequence[Reading]) -> Iterator[Source]:
+    seen = set()
+    for source in (source for reading in readings for source in reading.snapshot.sources):
+        if (identity := (source.label, source.tool, source.created)) not in seen:
+            seen.add(identity)
+            yield source
+
+
+def _one_of(what: str, values: Iterable[str | None], notes: list[str]) -> str | None:
+    stated = list(dict.fromkeys(filter(None, values)))
+    if len(stated) > 1:
+        notes.append(f"The outputs name different {what}: {stated[0]} and {stated[1]}. The first is kept.")
+    return next(iter(stated), None)
+
+
+def _on_one_host(topology: Topology, topologies: Sequence[Topology], notes: list[str]) -> Topology:
+    """Where one output names the only host, the parts from the others are on it too."""
+    if len(topologies) == 1 or any(len({gpu.host for gpu in each.gpus}) > 1 for each in topologies):
+        return topology
+    host = _one_of("hosts", (part.host for each in topologies for part in each.parts.values()), notes)
+    return replace(
+        topology,
+        gpus=tuple(replace(part, host=host) for part in topology.gpus),
+        numa_nodes=tuple(replace(part, host=host) for part in topology.numa_nodes),
+        nics=tuple(replace(part, host=host) for part in topology.nics),
+        bridges=tuple(replace(part, host=host) for part in topology.bridges),
+    )

@@ -1,0 +1,174 @@
+"""Reading nccl-tests: all_reduce_perf and its siblings."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gpuexplorer.core.ends import ALL
+from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
+from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.nccl_rows import ROW_START, Row, parse_row
+from gpuexplorer.formats.reading import Kind, Reading, bus_id, gpu_number, imported, quoted
+
+_COLLECTIVES = "all_reduce|all_gather|reduce_scatter|alltoallv?|broadcast|reduce|sendrecv|scatter|gather|hypercube"
+_PROGRAM = re.compile(rf"\b({_COLLECTIVES})_perf")
+_START = re.compile(r"#? ?(?:nccl-tests version|Collective test starting|nThread [0-9])")
+_VERSION = re.compile(r"#? ?nccl-tests version (\S{1,20})")
+_RANK = re.compile(
+    r"#? ?Rank ([0-9]{1,9}) (?:Group ([0-9]{1,9}) )?(?:Pid [0-9]{1,12} )?on (\S{1,255}) "
+    r"device [0-9]{1,9} \[(\S{1,20})\] (.{1,100})"
+)
+_HEADER = re.compile(r"#? ?(?:size count type|bytes N type)")
+_OUT_OF_BOUNDS = re.compile(r"#? ?Out of bounds values ?: ([0-9]{1,15})")
+_FAILURE = re.compile(r"Test (?:NCCL|CUDA) failure|Test timeout")
+_LOG = re.compile(r"(?<!\S)\S{1,300}:[0-9]{1,9}:[0-9]{1,9} \[[0-9]{1,4}\] |NCCL version ")
+_UNNAMED = "collective"
+_LONGEST_ROW_CHARS = 300
+_ALL_REDUCE_RATIO = 1.2  # bus over algorithm bandwidth: only an all-reduce of three or more ranks exceeds 1
+
+
+@dataclass
+class _Run:
+    collective: str | None = None
+    version: str = ""
+    gpus: dict[int, Gpu] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+    ns_per_time_unit: float = 1e3
+    iteration_times: bool = False
+    split: bool = False
+    out_of_bounds: int | None = None
+    failure: str | None = None
+
+    def feed(self, line: str) -> None:
+        if row := parse_row(line, iteration_times=self.iteration_times):
+            self.rows.append(row)
+        elif rank := _RANK.match(line):
+            index = gpu_number(rank[1])
+            self.gpus[index] = Gpu(index, rank[5], bus_id=bus_id(rank[4]), host=rank[3])
+            self.split |= int(rank[2] or 0) > 0
+        elif _HEADER.match(line):
+            self.iteration_times = "i_min" in line
+            self.ns_per_time_unit = 1e6 if line.endswith(" res") else 1e3  # the tests for NCCL 1 print ms
+        elif summary := _OUT_OF_BOUNDS.match(line):
+            self.out_of_bounds = int(summary[1])
+        elif version := _VERSION.match(line):
+            self.version = version[1]
+        elif _FAILURE.search(line):
+            self.failure = self.failure or quoted(line)
+
+    def reading(self, label: str) -> Reading:
+        collective = self.collective or _deduced_collective(self.rows)
+        probes = _probes(collective)
+        measurements = list(self._measurements(probes))
+        if self.failure:
+            measurements.append(_cell(probes[0], "", None, None, Status.FAILED, f"nccl-tests stopped: {self.failure}"))
+        ranks_whole = len(self.gpus) == max(self.gpus, default=-1) + 1
+        warnings = {
+            "The nccl-tests table is cut off or damaged; only its whole figures were read.": not self.failure
+            and (self.out_of_bounds is None or not all(row.whole for row in self.rows)),
+            "The nccl-tests list of ranks has gaps, and was left out.": not ranks_whole,
+            "nccl-tests ran several groups at once; its figures are for one group.": self.split,
+            "The nccl-tests output does not name its collective. Paste the command too.": collective == _UNNAMED,
+        }
+        gpus = tuple(self.gpus[index] for index in sorted(self.gpus)) if ranks_whole else ()
+        notes = [warning for warning, applies in warnings.items() if applies]
+        tool = f"nccl-tests {self.version}".strip()
+        return imported(Kind.BENCHMARK, label, tool, Topology(gpus), measurements, probes, notes)
+
+    def _measurements(self, probes: Sequence[ProbeInfo]) -> Iterator[Measurement]:
+        varied = len({(row.data_type, row.operation, row.root) for row in self.rows}) > 1
+        located = any(timing.wrong >= 1 for row in self.rows for timing in row.timings.values())
+        unlocated = f"nccl-tests found wrong values in {self.out_of_bounds} checks, and does not say at which sizes."
+        for row in (row for row in self.rows if row.size_bytes):
+            root = f"root {row.root}" if row.root is not None and row.root >= 0 else None
+            for placement, timing in row.timings.items():
+                series = (
+                    ", ".join(filter(None, (placement, row.data_type, row.operation, root))) if varied else placement
+                )
+                fault = f"nccl-tests found wrong values: {timing.wrong:g}." if timing.wrong >= 1 else None
+                fault = unlocated if self.out_of_bounds and not located else fault
+                figures = (timing.bus_gbps, timing.algorithm_gbps, round(timing.time * self.ns_per_time_unit, 3))
+                for probe, figure in zip(probes, figures, strict=True):
+                    status = Status.CORRUPT if fault else Status.OK
+                    yield _cell(probe, series, row.size_bytes, None if fault else figure, status, fault)
+
+
+def read_nccl_tests(lines: Sequence[str], label: str) -> Iterator[Reading]:
+    runs = [_Run()]
+    for line in _without_log_lines(lines):
+        run = runs[-1]
+        program = _PROGRAM.search(line) if "concluded" not in line else None
+        starts = _START.match(line) or _HEADER.match(line) or _RANK.match(line)
+        finished = run.out_of_bounds is not None or run.failure
+        if (starts and run.rows) or (finished and (program or _START.match(line) or ROW_START.match(line))):
+            runs.append(run := _Run())
+        if program and not run.rows:
+            run.collective = program[1]
+        elif program:
+            runs.append(run := _Run(program[1]))
+        elif "concluded" in line and (named := _PROGRAM.search(line)):
+            run.collective = named[1]
+        run.feed(line)
+    yield from (run.reading(label) for run in runs if run.rows or run.gpus or run.failure)
+
+
+def _without_log_lines(lines: Sequence[str]) -> Iterator[str]:
+    """A row is printed in pieces, so NCCL's log can land in the middle of one."""
+    pending = ""
+    for line in lines:
+        log = _LOG.search(line) if "NCCL" in line and not _FAILURE.search(line) else None
+        words = " ".join((line[: log.start()] if log else line).split())
+        if pending and words and (ROW_START.match(words) or not words[0].isdigit()):
+            yield pending
+            pending = ""
+        pending = f"{pending} {words}".strip()
+        row = parse_row(pending, iteration_times=False)
+        if pending and (row is None or row.whole or len(pending) > _LONGEST_ROW_CHARS):
+            yield pending
+            pending = ""
+    if pending:
+        yield pending
+
+
+def _deduced_collective(rows: Sequence[Row]) -> str:
+    """Old versions print no name. Two collectives can be told from the figures; the others look alike."""
+    row = max(rows, key=lambda row: row.size_bytes, default=None)
+    timing = row and next(iter(row.timings.values()), None)
+    if row and timing and row.operation and row.root in (None, -1):
+        if row.per_rank:
+            return "reduce_scatter"
+        if timing.bus_gbps > _ALL_REDUCE_RATIO * timing.algorithm_gbps > 0.1:
+            return "all_reduce"
+    return _UNNAMED
+
+
+def _probes(collective: str) -> tuple[ProbeInfo, ProbeInfo, ProbeInfo]:
+    name, title = f"nccl_{collective}", f"NCCL {collective.replace('_', '-')}"
+    bus = "Algorithm bandwidth scaled by how much each rank must send, to compare with one link."
+    return (
+        ProbeInfo(f"{name}_busbw", f"{title}, bus bandwidth", bus, Convention.BUS, contended=True),
+        ProbeInfo(
+            f"{name}_algbw", f"{title}, algorithm bandwidth", "The size over the time.", Convention.ALGORITHM, True
+        ),
+        ProbeInfo(f"{name}_time", f"{title}, time", "The time of one operation.", Convention.MESSAGE, contended=True),
+    )
+
+
+def _cell(
+    probe: ProbeInfo, series: str, size_bytes: int | None, value: float | None, status: Status, reason: str | None
+) -> Measurement:
+    return Measurement(
+        probe=probe.name,
+        series=series,
+        src=ALL,
+        dst=ALL,
+        initiator=ALL,
+        engine="nccl",
+        size_bytes=size_bytes,
+        unit="ns" if probe.convention is Convention.MESSAGE else "GB/s",
+        value=value,
+        status=status,
+        reason=reason,
+        origin=Origin.IMPORTED,
+    )

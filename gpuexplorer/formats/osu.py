@@ -1,0 +1,143 @@
+"""Reading the OSU micro-benchmarks between two ranks: osu_bw, osu_bibw and osu_latency."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gpuexplorer.core.ends import rank_end
+from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.reading import Kind, Reading, imported, quoted
+
+_BANNER = re.compile(r"OSU (?:MPI(-\w{1,12})? )?(.{1,60}?) Test(?: (v[0-9.]{1,12}))?")
+_BUFFERS = re.compile(r"Send Buffer on \w{1,12} \((\w{1,2})\) and Receive Buffer on \w{1,12} \((\w{1,2})\)")
+_COMMAND = re.compile(r"\b(osu_bw|osu_bibw|osu_latency)\b(?:.{0,200} ([DHM]) ([DHM])$)?")
+_HEADER = re.compile(r"#? ?Size (?:Avg )?(Bi-)?(Bandwidth ?\(MB/s\)|Latency ?\(us\))")
+_DATATYPE = re.compile(r"#? ?Datatype: (\w{1,30})")
+_ROW = re.compile(r"([0-9]{1,15}) ([0-9]{1,12}(?:\.([0-9]{0,12}))?)(?: [0-9.]{1,24})*+(?: (Pass|Fail)\w{0,3})?")
+_ERROR = re.compile(r"DATA VALIDATION ERROR")
+_MEMORIES = {"D": "device", "H": "host", "M": "managed", "MD": "managed", "MH": "managed"}
+
+_PROBES = {
+    "Bandwidth": ProbeInfo(
+        "osu_bw",
+        "MPI bandwidth, osu_bw",
+        "One rank sends a window of messages to another and waits for its reply.",
+        Convention.ONE_WAY,
+    ),
+    "Bi-Directional Bandwidth": ProbeInfo(
+        "osu_bibw",
+        "MPI duplex bandwidth, osu_bibw",
+        "Two ranks send windows of messages to each other at once, and both directions are added.",
+        Convention.DUPLEX_SUMMED,
+    ),
+    "Latency": ProbeInfo(
+        "osu_latency",
+        "MPI latency, osu_latency",
+        "Two ranks send one message back and forth. The figure is half the round trip.",
+        Convention.MESSAGE,
+    ),
+}
+_BY_NAME = {probe.name: probe for probe in _PROBES.values()}
+
+
+@dataclass
+class _Sweep:
+    probe: ProbeInfo | None  # None is a benchmark that is not read
+    version: str = ""
+    buffers: str = ""
+    datatype: str = "MPI_CHAR"
+    has_header: bool = False
+    rows: list[Measurement] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add_row(self, row: re.Match[str]) -> None:
+        if self.probe is None:
+            return
+        if len(row[3] or "") < 2 and row.end(2) == row.end():
+            self.notes.append(f"The {self.probe.name} row for {row[1]} bytes is cut off, and was left out.")
+            return
+        latency, passed = self.probe.convention is Convention.MESSAGE, row[4] != "Fail"
+        self.rows.append(
+            Measurement(
+                probe=self.probe.name,
+                series=", ".join(filter(None, (self.buffers, self.datatype != "MPI_CHAR" and self.datatype))),
+                src=rank_end(0),
+                dst=rank_end(1),
+                initiator=rank_end(0),
+                engine="mpi",
+                size_bytes=int(row[1]),
+                unit="ns" if latency else "GB/s",
+                # Its MB is a million bytes.
+                value=round(float(row[2]) * (1e3 if latency else 1e-3), 9) if passed else None,
+                status=Status.OK if passed else Status.CORRUPT,
+                reason=None if passed else "OSU's validation found wrong data.",
+                origin=Origin.IMPORTED,
+            )
+        )
+
+    def follows(self, size_bytes: int) -> bool:
+        """Sizes rise, so a smaller one belongs to something else."""
+        return not self.rows or size_bytes > (self.rows[-1].size_bytes or 0)
+
+
+def read_osu(lines: Sequence[str], label: str) -> Iterator[Reading]:
+    sweeps: list[_Sweep] = []
+    command: re.Match[str] | None = None
+    is_open = False
+    for line in (" ".join(line.split()) for line in lines):
+        if banner := _BANNER.search(line):
+            sweeps.append(_from_banner(banner, command))
+            command, is_open = None, True
+        elif header := _HEADER.match(line):
+            if not is_open or (sweeps[-1].has_header and sweeps[-1].rows):
+                sweeps.append(_without_banner(header, command, sweeps[-1] if is_open and not command else None))
+            sweeps[-1].has_header, is_open = True, True
+        elif named := _COMMAND.search(line):
+            command = named
+        if is_open and not banner and not _HEADER.match(line):
+            is_open = _add_line(sweeps[-1], line)
+    for sweep in sweeps:
+        probes = [sweep.probe] if sweep.probe else []
+        notes = sweep.notes or ([] if sweep.rows else ["An OSU table is cut off before its first row."])
+        yield imported(Kind.BENCHMARK, label, f"OSU {sweep.version}".strip(), Topology(), sweep.rows, probes, notes)
+
+
+def _add_line(sweep: _Sweep, line: str) -> bool:
+    """Whether the sweep goes on after this line."""
+    if buffers := _BUFFERS.search(line):
+        sweep.buffers = _buffers(buffers[1], buffers[2])
+    elif datatype := _DATATYPE.match(line):
+        sweep.datatype = datatype[1]
+    elif _ERROR.search(line):
+        sweep.notes.append(f"OSU reported: {quoted(line)}")
+    elif row := _ROW.fullmatch(line):
+        if not sweep.follows(int(row[1])):
+            return False
+        sweep.add_row(row)
+    return not line.startswith(("Running ", "memcpy ", "[P2P", "Unidirectional", "Bidirectional", "P2P"))
+
+
+def _from_banner(banner: re.Match[str], command: re.Match[str] | None) -> _Sweep:
+    accelerator, name, version = banner.groups()
+    sweep = _Sweep(_PROBES.get(name), version or "")
+    # Later versions name the accelerator, but not which of the two buffers is on it.
+    sweep.buffers = f"{accelerator[1:]} buffers" if accelerator else _buffers("H", "H")
+    if command and command[2]:
+        sweep.buffers = _buffers(command[2], command[3])
+    if sweep.probe is None:
+        sweep.notes.append(f"The OSU {name} Test was left out: only {', '.join(_BY_NAME)} are read.")
+    return sweep
+
+
+def _without_banner(header: re.Match[str], command: re.Match[str] | None, before: _Sweep | None) -> _Sweep:
+    if before and before.datatype != (before.rows[-1].series.partition(", ")[2] or "MPI_CHAR"):
+        return _Sweep(before.probe, before.version, before.buffers, before.datatype)  # one run, its next datatype
+    if command:
+        return _Sweep(_BY_NAME[command[1]], buffers=_buffers(command[2], command[3]) if command[2] else "")
+    name = "osu_latency" if header[2].startswith("Latency") else "osu_bibw" if header[1] else "osu_bw"
+    return _Sweep(_BY_NAME[name], notes=[f"An OSU table lacks its banner; by its columns it was taken to be {name}."])
+
+
+def _buffers(send: str, receive: str) -> str:
+    return f"{_MEMORIES.get(send, send)} to {_MEMORIES.get(receive, receive)}"

@@ -1,0 +1,89 @@
+"""What every reader returns, and the small pieces that all of them need."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo
+from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.topology import MAX_GPUS, Topology
+
+_BUS_ID = re.compile(r"([0-9a-f]{1,8}):([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+_MAX_QUOTE_CHARS = 200
+
+
+class Kind(IntEnum):
+    """Kinds of input, in the order of their claim to number the GPUs and to draw the graph."""
+
+    SNAPSHOT = 0
+    DEVICE_TREE = 1  # hwloc and NCCL XML
+    NVIDIA_SMI = 2
+    BENCHMARK = 3  # numbered by CUDA or by rank
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One output of one tool."""
+
+    kind: Kind
+    snapshot: Snapshot
+
+    @property
+    def label(self) -> str:
+        return next((source.label for source in self.snapshot.sources), "the snapshot")
+
+    @property
+    def title(self) -> str:
+        """Tells this output from another in the same paste."""
+        tool = next((f" ({source.tool})" for source in self.snapshot.sources), "")
+        return self.label + tool
+
+
+def imported(
+    kind: Kind,
+    label: str,
+    tool: str,
+    topology: Topology,
+    measurements: Iterable[Measurement] = (),
+    probes: Iterable[ProbeInfo] = (),
+    notes: Iterable[str] = (),
+    origin: Origin = Origin.IMPORTED,
+) -> Reading:
+    cells = tuple(measurements)
+    used = {cell.probe for cell in cells}
+    described = tuple({probe.name: probe for probe in probes if probe.name in used}.values())
+    source = Source(origin, label, tool)
+    return Reading(kind, Snapshot(topology, cells, described, (source,), tuple(dict.fromkeys(notes))))
+
+
+def check_gpu_count(count: int) -> None:
+    if count > MAX_GPUS:
+        raise ExplorerError(f"It has more than {MAX_GPUS:,} GPUs, which is the limit.")
+
+
+def gpu_number(digits: str) -> int:
+    check_gpu_count(int(digits) + 1)
+    return int(digits)
+
+
+def bus_id(text: str | None) -> str | None:
+    """A PCI address in any tool's spelling, as sysfs writes it."""
+    if not (match := _BUS_ID.fullmatch((text or "").lower())):
+        return None
+    domain, bus, device = (int(part, 16) for part in match.group(1, 2, 3))
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{match[4] or 0}"
+
+
+def quoted(message: str) -> str:
+    """A tool's own message, short and printable enough to repeat."""
+    words = " ".join("".join(filter(str.isprintable, word)) for word in message[: 2 * _MAX_QUOTE_CHARS].split())
+    return words if len(words) <= _MAX_QUOTE_CHARS else words[:_MAX_QUOTE_CHARS] + "..."
+
+
+def runs(lines: Sequence[str], banner: re.Pattern[str]) -> list[tuple[str, Sequence[str]]]:
+    """The lines, split before each banner, each part with the lines just above it, where its command may be."""
+    starts = sorted({0, len(lines), *(at for at, line in enumerate(lines) if banner.search(line))})
+    return [("\n".join(lines[max(start - 3, 0) : start]), lines[start:end]) for start, end in pairwise(starts)]

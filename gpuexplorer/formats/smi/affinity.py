@@ -1,0 +1,49 @@
+"""The columns of `topo -m` that follow the matrix, any of which may be empty."""
+
+import re
+from dataclasses import dataclass
+
+from gpuexplorer.formats.smi.table import DeviceTable, Row
+
+_LIST = re.compile(r"[0-9]{1,6}(?:-[0-9]{1,6})?(?:,[0-9]{1,6}(?:-[0-9]{1,6})?)*+")
+_FIELD = re.compile(r"N/A|[0-9,-]+")
+_FIELDS = re.compile(r"(?:N/A|[0-9,-]|\s)*+")
+
+
+@dataclass(frozen=True)
+class Affinity:
+    cpus: str | None = None
+    numa_node: int | None = None
+    coherent: bool = False  # the GPU's memory is a NUMA node of its own
+
+
+def affinities(table: DeviceTable) -> dict[str, Affinity]:
+    fields = {name: _fields(row) for name, row in table.rows.items() if name.startswith("GPU")}
+    most = max(map(len, fields.values()), default=0)
+    last = next(reversed(table.rows))
+    rows_missing = len(table.rows) < len(table.columns)
+    if last in fields and len(fields[last]) < max(most, (table.affinity_columns or 0) * rows_missing):
+        fields[last] = []  # the text may end inside a number
+    elif last in fields and rows_missing:
+        fields[last] = [*fields[last][:-1], "N/A"]
+    # Rows without a column mean that a strip was cut out, and it may have taken digits of the CPU lists.
+    strip_cut = bool(table.header) and len(table.devices) > len(table.header)
+    columns = max(table.affinity_columns or 0, most)
+    return {name: _affinity(words, columns, trust_cpus=not strip_cut) for name, words in fields.items()}
+
+
+def _fields(row: Row) -> list[str]:
+    start = _FIELDS.match(row.rest)
+    words = _FIELD.findall(start[0] if start else "")[:3]
+    if words and row.cells[-1].startswith("NV") and not row.rest[0].isspace():
+        words[0] = "N/A"  # fused with the count of NVLinks
+    return words
+
+
+def _affinity(words: list[str], columns: int, *, trust_cpus: bool) -> Affinity:
+    if 0 < len(words) < columns and words[0].isdigit():
+        words = ["N/A", *words]  # a bare number is a node, so it is the CPU list that is empty
+    cpus, nodes, own_node = (word if _LIST.fullmatch(word) else None for word in [*words, "", "", ""][:3])
+    # Grace lists its GPU's memory nodes after the CPU's.
+    node = int(re.split("[,-]", nodes)[0]) if nodes else None
+    return Affinity(cpus if trust_cpus else None, node, own_node is not None)
