@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from gpuexplorer.core.topology import Topology
     from gpuexplorer.engine.connection import Connection, connect
     from gpuexplorer.engine.run import Run
+    from gpuexplorer.formats.exports import export
     from gpuexplorer.formats.loading import load, parse
+    from gpuexplorer.views.figures import figure
+    from gpuexplorer.views.markdown import summary
     from gpuexplorer.views.report import report
     from gpuexplorer.widgets.dashboard import explore
 
@@ -27,10 +30,13 @@ __all__ = [
     "__version__",
     "connect",
     "explore",
+    "export",
+    "figure",
     "load",
     "parse",
     "report",
     "sample",
+    "summary",
 ]
 
 # Each name is imported on first use, so that a headless run never loads a UI library.
@@ -42,10 +48,13 @@ _HOMES = {
     "Topology": "core.topology",
     "connect": "engine.connection",
     "explore": "widgets.dashboard",
+    "export": "formats.exports",
+    "figure": "views.figures",
     "load": "formats.loading",
     "parse": "formats.loading",
     "report": "views.report",
     "sample": "core.samples",
+    "summary": "views.markdown",
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure loses nothing."""
+"""Finding the files that we ship, and writing files so that a failure loses nothing."""
 
 import os
 import shutil
@@ -31,3 +31,18 @@ def _replace(target: Path, content: bytes) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse a path before the long work whose result would go there."""
+    given = Path(path).expanduser()
+    if given.is_dir():
+        raise ExplorerError(f"Cannot write {path}: it is a folder.")
+    if not given.exists() and not os.access(given.parent, os.W_OK):
+        raise ExplorerError(f"Cannot write {path}: its folder is missing or read-only.")
+
+
+def shipped_folder(name: str) -> Path:
+    """A folder that a checkout keeps at its top, and a wheel inside the package."""
+    package = Path(__file__).parents[1]
+    return package / f"_{name}" if (package / f"_{name}").is_dir() else package.parent / name

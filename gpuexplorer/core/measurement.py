@@ -80,6 +80,7 @@ class Convention(StrEnum):
     MESSAGE = "time a message"
 
 
+SHARED_SAMPLES_NOTE = "Shares its samples with"  # begins the note of a cell that was not measured apart
 SUMMED_SERIES = "total"  # of a duplex probe: this series adds the two directions
 
 

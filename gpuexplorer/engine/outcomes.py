@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
 from gpuexplorer.core.experiment import Copies, Experiment, Sample
-from gpuexplorer.core.measurement import Cell, Measurement, Status
+from gpuexplorer.core.measurement import SHARED_SAMPLES_NOTE, Cell, Measurement, Status
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.planning import Job
@@ -57,6 +57,6 @@ class JobMeasurer:
             return self._earlier[experiment]
         samples = list(self._machine.measure(experiment, sampling_for(experiment, self._options)))
         if self._options.quick:
-            note = f"Shares its samples with {cell.probe} from {cell.src} to {cell.dst}, the same experiment."
+            note = f"{SHARED_SAMPLES_NOTE} {cell.probe} from {cell.src} to {cell.dst}, the same experiment."
             self._earlier[experiment] = samples, note
         return samples, None

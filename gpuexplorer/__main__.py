@@ -1,0 +1,3 @@
+from gpuexplorer.cli.app import main
+
+main()

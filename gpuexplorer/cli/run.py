@@ -1,0 +1,106 @@
+"""`gpuexplorer run`."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption, show, stderr, stdout
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.files import require_writable
+from gpuexplorer.core.units import parse_bytes
+from gpuexplorer.views.text.tables import plain
+
+if TYPE_CHECKING:
+    from gpuexplorer.core.snapshot import Snapshot
+    from gpuexplorer.engine.run import Run
+
+
+def run(
+    tests: Annotated[
+        list[str] | None, typer.Option("--test", "-t", metavar="NAME", help="A probe; repeatable.")
+    ] = None,
+    prefixes: Annotated[
+        list[str] | None, typer.Option("--prefix", "-p", metavar="PREFIX", help="All probes that start so; repeatable.")
+    ] = None,
+    preset: Annotated[
+        str, typer.Option(metavar="quick|full", help="full uses nvbandwidth's sizes and counts.")
+    ] = "quick",
+    size: Annotated[str | None, typer.Option("--size", metavar="SIZE", help="Of each copy, such as 64MiB.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Samples of each cell.")] = None,
+    loops: Annotated[int | None, typer.Option(help="Copies in each sample.")] = None,
+    statistic: Annotated[
+        str, typer.Option(metavar="median|mean", help="What a cell reports of its samples.")
+    ] = "median",
+    gpus: Annotated[str | None, typer.Option(metavar="0,1", help="Use only these GPUs.")] = None,
+    machine: MachineOption = None,
+    faults: FaultsOption = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the snapshot, or a .csv table.")] = None,
+) -> None:
+    """Measure the named probes, or all that suit the machine."""
+    from gpuexplorer.core.measurement import Status
+    from gpuexplorer.engine.connection import open_connection
+    from gpuexplorer.formats.exports import export
+    from gpuexplorer.probes.catalogue import find_probes, names_with_prefix
+    from gpuexplorer.views.text.results import results
+
+    names = [*(tests or []), *(name for prefix in prefixes or [] for name in names_with_prefix(prefix))]
+    find_probes(names)
+    size_bytes, chosen_gpus = None if size is None else parse_bytes(size), _parse_gpus(gpus)
+    if output:
+        require_writable(output)
+    with open_connection(machine, faults or ()) as connection:
+        snapshot = _watch(
+            connection.start(
+                *names,
+                preset=preset,
+                size_bytes=size_bytes,
+                samples=samples,
+                loops=loops,
+                statistic=statistic,
+                gpus=chosen_gpus,
+            )
+        )
+    console = stdout()
+    # Saved first, so that a closed pipe loses nothing; shown even if saving fails.
+    try:
+        if output:
+            export(snapshot, output)
+    finally:
+        show(console, [plain(_heading(snapshot), "bold"), "", *results(snapshot, console.width)])
+    statuses = {measurement.status for measurement in snapshot.measurements}
+    if Status.OK not in statuses or statuses - {Status.OK, Status.UNSUPPORTED}:
+        raise typer.Exit(1)
+
+
+def _parse_gpus(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r" *[0-9]{1,9}( *, *[0-9]{1,9})* *", text):
+        raise ExplorerError(f"--gpus takes numbers with commas between them, such as 0,1; not {text!r}.")
+    return [int(number) for number in text.split(",")]
+
+
+def _watch(started: "Run") -> "Snapshot":
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    console = stderr()
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
+    try:
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("", total=len(started.cells))
+            for cell, _ in zip(started.cells[1:], started, strict=False):
+                progress.update(task, advance=1, description=cell.probe)
+    except KeyboardInterrupt:
+        started.cancel()
+    with warnings.catch_warnings(action="ignore"):  # the snapshot's own note tells of an interrupt
+        return started.result()
+
+
+def _heading(snapshot: "Snapshot") -> str:
+    (source,) = snapshot.sources
+    names = [gpu.name or "unnamed GPU" for gpu in snapshot.topology.gpus]
+    gpus = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)) or "no GPU"
+    return f"{source.label}: {gpus}; {source.options['preset']}, {source.origin} in {source.duration_s or 0:.1f} s"

@@ -1,0 +1,34 @@
+"""Where commands print, and the options that several share."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+from rich.console import Console, RenderableType
+
+_PIPE_WIDTH = 160
+
+MachineOption = Annotated[
+    str | None,
+    typer.Option("--machine", "-m", metavar="NAME", help="A model's name or TOML file, or cuda, or host."),
+]
+FaultsOption = Annotated[
+    list[str] | None,
+    typer.Option("--fault", metavar="FAULT", help="Inject a fault into the model, such as pcie-width:gpu2:4."),
+]
+
+
+def stdout() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def stderr() -> Console:
+    return Console(stderr=True)
+
+
+def show(console: Console, renderables: Iterable[RenderableType]) -> None:
+    for renderable in renderables:
+        console.print(renderable)

@@ -1,0 +1,39 @@
+"""Opening the drivers, with a plain reason where one is missing."""
+
+import ctypes
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from gpuexplorer.drivers.errors import INSTALL_ADVICE, CudaError, UnavailableError
+
+if TYPE_CHECKING:
+    from gpuexplorer.drivers.cuda import Cuda
+    from gpuexplorer.drivers.nvml import Nvml
+
+
+def open_cuda() -> "Cuda":
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError as error:
+        raise UnavailableError("No NVIDIA driver is installed.") from error
+    try:
+        from gpuexplorer.drivers.cuda import Cuda
+    except ImportError as error:
+        raise UnavailableError(f"There is an NVIDIA driver, but cuda-bindings is missing. {INSTALL_ADVICE}") from error
+    try:
+        return Cuda()
+    except CudaError as error:
+        if error.code != "CUDA_ERROR_NO_DEVICE":
+            raise UnavailableError(f"CUDA does not start: {error}") from error
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        because = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
+        raise UnavailableError(f"CUDA finds no GPU{because}.") from error
+
+
+def open_nvml() -> "Nvml":
+    try:
+        from gpuexplorer.drivers.nvml import Nvml
+    except ImportError as error:
+        raise UnavailableError(f"nvidia-ml-py is missing. {INSTALL_ADVICE}") from error
+    return Nvml()

@@ -1,0 +1,175 @@
+"""NVML's answers as plain values. Any of them may raise UnavailableError with the reason."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pynvml
+
+from gpuexplorer.drivers.errors import UnavailableError
+
+_NVLINK_GENERATIONS = {1: 1, 2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 5, 8: 6}  # nvmlNvlinkVersion_t counts 2.2 and 3.1 too
+_NVLINK_PEERS: dict[int, Literal["gpu", "cpu", "switch"]] = {0: "gpu", 1: "cpu", 2: "switch"}
+_VIRTUALISATION = {0: "none", 1: "passthrough", 2: "vGPU", 3: "vGPU host", 4: "vSGA host"}
+_PEER_REFUSALS = {
+    1: "the chipset does not support it",
+    2: "the GPU does not support it",
+    3: "the PCIe topology does not support it",
+    4: "a driver setting turns it off",
+    5: "the driver does not support it",
+}
+_THROTTLE_REASONS = {
+    0x1: "idle",
+    0x2: "application clocks",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "software thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+    0x100: "display clocks",
+}
+_ALL_LINKS = 0xFFFFFFFF
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
+
+
+def _query(name: str, *arguments: object) -> Any:
+    try:
+        return getattr(pynvml, name)(*arguments)
+    except pynvml.NVMLError as error:
+        raise UnavailableError(f"NVML: {error}") from error
+
+
+@dataclass(frozen=True)
+class NvLink:
+    up: bool
+    generation: int | None = None
+    peer_kind: Literal["gpu", "cpu", "switch"] | None = None
+    peer_bus_id: str | None = None
+
+
+class Nvml:
+    def __init__(self) -> None:
+        _query("nvmlInit")
+
+    def driver_version(self) -> str:
+        return str(_query("nvmlSystemGetDriverVersion"))
+
+    def device_count(self) -> int:
+        return int(_query("nvmlDeviceGetCount"))
+
+    def device(self, index: int) -> "NvmlDevice":
+        """NVML numbers GPUs by bus id, and ignores CUDA_VISIBLE_DEVICES."""
+        return NvmlDevice(_query("nvmlDeviceGetHandleByIndex", index))
+
+
+class NvmlDevice:
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+
+    def name(self) -> str:
+        return str(self._get("Name"))
+
+    def uuid(self) -> str:
+        return str(self._get("UUID"))
+
+    def serial(self) -> str:
+        return str(self._get("Serial"))
+
+    def bus_id(self) -> str:
+        return _sysfs_bus_id(self._get("PciInfo"))
+
+    def mig(self) -> bool:
+        return bool(self._get("MigMode")[0])
+
+    def virtualisation(self) -> str:
+        mode = self._get("VirtualizationMode")
+        return _VIRTUALISATION.get(mode, f"mode {mode}")
+
+    def cpus(self) -> set[int]:
+        words = self._get("CpuAffinity", (os.cpu_count() or 1) // 64 + 1)
+        return {64 * at + bit for at, word in enumerate(words) for bit in range(64) if word >> bit & 1}
+
+    def pcie_generation(self) -> int:
+        return int(self._get("CurrPcieLinkGeneration"))
+
+    def pcie_width(self) -> int:
+        return int(self._get("CurrPcieLinkWidth"))
+
+    def max_pcie_generation(self) -> int:
+        return int(self._get("MaxPcieLinkGeneration"))
+
+    def max_pcie_width(self) -> int:
+        return int(self._get("MaxPcieLinkWidth"))
+
+    def nvlinks(self) -> list[NvLink]:
+        links, refusals = [], []
+        for number in range(pynvml.NVML_NVLINK_MAX_LINKS):
+            try:
+                up = self._get("NvLinkState", number)
+            except UnavailableError as error:
+                refusals.append(error)
+                continue
+            links.append(self._active_nvlink(number) if up else NvLink(up=False))
+        if not links:
+            raise refusals[0]
+        return links
+
+    def c2c_links(self) -> int:
+        return self._field(pynvml.NVML_FI_DEV_C2C_LINK_COUNT)
+
+    def c2c_link_gbps(self) -> float:
+        return self._field(pynvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW) / 1e3
+
+    def peer_refusal(self, peer: "NvmlDevice") -> str | None:
+        return _PEER_REFUSALS.get(self._get("P2PStatus", peer._handle, 0))  # 0 asks about reads
+
+    def pcie_gbps(self, *, inward: bool) -> float:
+        """The traffic over 20 ms, for which the call blocks."""
+        counter = pynvml.NVML_PCIE_UTIL_RX_BYTES if inward else pynvml.NVML_PCIE_UTIL_TX_BYTES
+        return float(self._get("PcieThroughput", counter)) * 1024 / 1e9
+
+    def nvlink_bytes(self, *, inward: bool) -> int:
+        """The payload of all links since the driver started."""
+        rx, tx = pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX
+        return self._field(rx if inward else tx, _ALL_LINKS) * 1024
+
+    def sm_clock_mhz(self) -> int:
+        return int(self._get("ClockInfo", pynvml.NVML_CLOCK_SM))
+
+    def memory_clock_mhz(self) -> int:
+        return int(self._get("ClockInfo", pynvml.NVML_CLOCK_MEM))
+
+    def throttle_reasons(self) -> tuple[str, ...]:
+        mask = self._get("CurrentClocksEventReasons")
+        return tuple(reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit)
+
+    def _get(self, what: str, *arguments: object) -> Any:
+        return _query(f"nvmlDeviceGet{what}", self._handle, *arguments)
+
+    def _get_or_none(self, what: str, *arguments: object) -> Any:
+        try:
+            return self._get(what, *arguments)
+        except UnavailableError:
+            return None
+
+    def _field(self, field: int, scope: int = 0) -> int:
+        (answer,) = self._get("FieldValues", [(field, scope)])
+        if answer.nvmlReturn:
+            raise UnavailableError(f"NVML: {pynvml.NVMLError(answer.nvmlReturn)}")
+        return int(getattr(answer.value, _VALUE_MEMBERS[answer.valueType]))
+
+    def _active_nvlink(self, number: int) -> NvLink:
+        peer = self._get_or_none("NvLinkRemotePciInfo", number)
+        # A switch that is not on this host's PCIe bus has an address of all ones.
+        on_this_bus = peer is not None and (peer.bus, peer.device) != (0xFF, 0xFF) and peer.bus <= 0xFF
+        return NvLink(
+            up=True,
+            generation=_NVLINK_GENERATIONS.get(self._get_or_none("NvLinkVersion", number)),
+            peer_kind=_NVLINK_PEERS.get(self._get_or_none("NvLinkRemoteDeviceType", number)),
+            peer_bus_id=_sysfs_bus_id(peer) if on_this_bus else None,
+        )
+
+
+def _sysfs_bus_id(pci: Any) -> str:
+    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"

@@ -1,0 +1,48 @@
+"""Holding streams until all their work is queued, so that no timing includes the queueing."""
+
+import ctypes
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from gpuexplorer.core.errors import MeasurementError
+from gpuexplorer.machines.cuda.device import Device, Lane
+
+TIMEOUT_S = 10.0
+_MOST_QUEUED = 512  # on one GPU; at about 1,020 the driver blocks the caller, who alone can open the gate
+_OPEN, _TIMED_OUT = 0, 1
+
+
+class Gate:
+    def __init__(self, device: Device) -> None:
+        self._address = device.use().allocate_pinned(8)
+        self._flags = (ctypes.c_uint32 * 2).from_address(self._address)
+        self._queued: Counter[int] = Counter()
+        self.opened_early = False
+
+    @contextmanager
+    def holding(self, lanes: Sequence[Lane]) -> Iterator[None]:
+        """Hold the lanes while the block queues work, and always let them go."""
+        self._flags[_OPEN] = self._flags[_TIMED_OUT] = 0
+        self._queued.clear()
+        self.opened_early = False
+        try:
+            for lane in lanes:
+                lane.device.launch("gate", 1, 1, lane.stream, self._address, int(TIMEOUT_S * 1e9))
+            yield
+        finally:
+            self._flags[_OPEN] = 1
+
+    def count(self, lane: Lane) -> None:
+        """Note one more queued operation, and open before the queue fills."""
+        self._queued[lane.device.index] += 1
+        if self._queued[lane.device.index] > _MOST_QUEUED and not self._flags[_OPEN]:
+            self._flags[_OPEN] = 1
+            self.opened_early = True
+
+    def raise_if_timed_out(self) -> None:
+        if self._flags[_TIMED_OUT]:
+            raise MeasurementError(
+                f"The gate timed out after {TIMEOUT_S:g} s, before all copies were queued, so the timing is void. "
+                "CUDA_LAUNCH_BLOCKING, a profiler or a stalled host causes this."
+            )

@@ -1,0 +1,1 @@
+"""Finding out what this machine is made of, from CUDA, NVML and sysfs."""

@@ -1,0 +1,38 @@
+"""Asking drivers questions that they may refuse."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gpuexplorer.drivers.errors import CudaError, UnavailableError
+
+T = TypeVar("T")
+
+
+def attempt(question: Callable[[], T]) -> T | UnavailableError:
+    """The answer, or the refusal as a value."""
+    try:
+        return question()
+    except (UnavailableError, CudaError) as error:
+        return UnavailableError(str(error))
+
+
+def answer_or_none(question: Callable[[], T]) -> T | None:
+    answer = attempt(question)
+    return None if isinstance(answer, UnavailableError) else answer
+
+
+class Facts:
+    """The fields of a record so far, and why each missing one is unknown."""
+
+    def __init__(self) -> None:
+        self.known: dict[str, Any] = {}
+        self.unknown: dict[str, str] = {}
+
+    def ask(self, field: str, question: Callable[[], T]) -> T | None:
+        answer = attempt(question)
+        if isinstance(answer, UnavailableError):
+            self.unknown[field] = str(answer)
+            return None
+        self.known[field] = answer
+        self.unknown.pop(field, None)
+        return answer

@@ -1,0 +1,146 @@
+"""Each GPU's facts, from CUDA and NVML matched by UUID."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuexplorer.core.parts import Gpu, NumaNode
+from gpuexplorer.drivers.errors import UnavailableError
+from gpuexplorer.machines.discovery.facts import Facts, answer_or_none, attempt
+from gpuexplorer.machines.discovery.sysfs import Sysfs
+from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
+
+if TYPE_CHECKING:
+    from gpuexplorer.drivers.cuda import Cuda
+    from gpuexplorer.drivers.nvml import NvLink, Nvml, NvmlDevice
+
+_COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
+_NVML_FIELDS = ("serial", "mig", "virtualisation", "nvlinks_up", "nvlinks_down", "c2c")
+
+
+@dataclass(frozen=True)
+class FoundGpu:
+    gpu: Gpu
+    nvml: "NvmlDevice | None"
+    nvlinks: "Sequence[NvLink]"
+
+
+@dataclass(frozen=True)
+class GpuFinder:
+    cuda: "Cuda | UnavailableError"
+    nvml: "Nvml | UnavailableError"
+    sysfs: Sysfs
+    numa_nodes: Sequence[NumaNode]
+    host: str
+
+    def find(self) -> list[FoundGpu]:
+        """The GPUs in CUDA's order; then, unless some are hidden on purpose, those that only NVML lists."""
+        unmatched = self._nvml_devices()
+        found = []
+        if not isinstance(self.cuda, UnavailableError):
+            for index in range(self.cuda.device_count()):
+                facts = _cuda_facts(self.cuda, index)
+                device = self._match(facts, unmatched)
+                unmatched = [other for other in unmatched if other is not device]
+                found.append(self._describe(index, facts, device))
+        if "CUDA_VISIBLE_DEVICES" not in os.environ:
+            for device in unmatched:
+                found.append(self._describe(len(found), self._unusable_facts(device), device))
+        return found
+
+    def _nvml_devices(self) -> "list[NvmlDevice | UnavailableError]":
+        if isinstance(nvml := self.nvml, UnavailableError):
+            return []
+        count = answer_or_none(nvml.device_count) or 0
+        return [attempt(partial(nvml.device, index)) for index in range(count)]
+
+    def _match(
+        self, facts: Facts, devices: "Sequence[NvmlDevice | UnavailableError]"
+    ) -> "NvmlDevice | UnavailableError":
+        # A MIG instance has a UUID of its own, and its parent's bus id.
+        for field in ("uuid", "bus_id"):
+            for device in devices:
+                if not isinstance(device, UnavailableError) and attempt(getattr(device, field)) == facts.known.get(
+                    field
+                ):
+                    return device
+        return (
+            self.nvml if isinstance(self.nvml, UnavailableError) else UnavailableError("NVML does not list this GPU.")
+        )
+
+    def _unusable_facts(self, device: "NvmlDevice | UnavailableError") -> Facts:
+        facts = Facts()
+        if isinstance(device, UnavailableError):
+            facts.known["unusable"] = f"This GPU does not answer ({device}). Look for Xid errors in `dmesg`."
+            return facts
+        for field in ("name", "uuid", "bus_id"):
+            facts.ask(field, getattr(device, field))
+        cuda_is_down = isinstance(self.cuda, UnavailableError)
+        facts.known["unusable"] = str(self.cuda) if cuda_is_down else "NVML lists this GPU, but CUDA does not."
+        return facts
+
+    def _describe(self, index: int, facts: Facts, device: "NvmlDevice | UnavailableError") -> FoundGpu:
+        nvml = None if isinstance(device, UnavailableError) else device
+        nvlinks = _ask_nvml(facts, nvml) if nvml else []
+        if not nvml:
+            facts.unknown |= dict.fromkeys(_NVML_FIELDS, str(device))
+        node = self._numa_node(facts.known.get("bus_id"), nvml)
+        facts.ask("numa_node", lambda: _required(node and node.index, "Neither sysfs nor NVML places this GPU."))
+        cpus = (nvml and format_cpus(answer_or_none(nvml.cpus) or ())) or (node and node.cpus)
+        facts.ask("cpu_affinity", lambda: _required(cpus, "Neither sysfs nor NVML places this GPU."))
+        if facts.known.get("compute_mode") == "prohibited":
+            facts.known["unusable"] = "This GPU's compute mode is Prohibited."
+        return FoundGpu(Gpu(index, host=self.host, unknown=facts.unknown, **facts.known), nvml, nvlinks)
+
+    def _numa_node(self, bus_id: str | None, nvml: "NvmlDevice | None") -> NumaNode | None:
+        if len(self.numa_nodes) == 1:
+            return self.numa_nodes[0]
+        stated = self.sysfs.numa_node(bus_id) if bus_id else None
+        nodes = [node for node in self.numa_nodes if node.index == stated]
+        if not nodes and nvml and (near := answer_or_none(nvml.cpus)):
+            nodes = [node for node in self.numa_nodes if near <= parse_cpus(node.cpus or "")]
+        return next(iter(nodes), None)
+
+
+def _required(value: object, reason: str) -> object:
+    if value is None:
+        raise UnavailableError(reason)
+    return value
+
+
+def _cuda_facts(cuda: "Cuda", index: int) -> Facts:
+    def attribute(name: str) -> int:
+        return cuda.attribute(index, name)
+
+    facts = Facts()
+    if facts.ask("name", lambda: cuda.name(index)) is None:
+        facts.known["unusable"] = f"This GPU does not answer: {facts.unknown['name']}"
+    facts.ask("uuid", lambda: cuda.uuid(index))
+    facts.ask("bus_id", lambda: cuda.bus_id(index))
+    facts.ask("memory_bytes", lambda: cuda.memory_bytes(index))
+    major, minor = "COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR"
+    facts.ask("compute_capability", lambda: f"{attribute(major)}.{attribute(minor)}")
+    facts.ask("sm_count", lambda: attribute("MULTIPROCESSOR_COUNT"))
+    facts.ask("sm_clock_mhz", lambda: attribute("CLOCK_RATE") // 1000)
+    facts.ask("memory_clock_mhz", lambda: attribute("MEMORY_CLOCK_RATE") // 1000)
+    facts.ask("memory_bus_bits", lambda: attribute("GLOBAL_MEMORY_BUS_WIDTH"))
+    facts.ask("l2_bytes", lambda: attribute("L2_CACHE_SIZE"))
+    facts.ask("multicast", lambda: bool(attribute("MULTICAST_SUPPORTED")))
+    facts.ask("compute_mode", lambda: _COMPUTE_MODES.get(attribute("COMPUTE_MODE"), "other"))
+    return facts
+
+
+def _ask_nvml(facts: Facts, device: "NvmlDevice") -> "list[NvLink]":
+    facts.ask("serial", device.serial)
+    facts.ask("mig", device.mig)
+    facts.ask("virtualisation", device.virtualisation)
+    facts.ask("c2c", lambda: device.c2c_links() > 0)
+    nvlinks = attempt(device.nvlinks)
+    if isinstance(nvlinks, UnavailableError):
+        facts.unknown |= dict.fromkeys(("nvlinks_up", "nvlinks_down"), str(nvlinks))
+        return []
+    facts.known["nvlinks_up"] = sum(link.up for link in nvlinks)
+    facts.known["nvlinks_down"] = len(nvlinks) - facts.known["nvlinks_up"]
+    return nvlinks

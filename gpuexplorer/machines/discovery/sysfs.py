@@ -1,0 +1,77 @@
+"""What Linux says of NUMA nodes and PCI devices. Elsewhere, and in some containers, it says nothing."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from gpuexplorer.core.parts import Nic, NumaNode
+from gpuexplorer.core.units import KIB
+
+_GENERATION_BY_GT_PER_S = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
+_BUS_ID = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
+_NETWORK_CLASS = "0x02"
+
+
+@dataclass(frozen=True)
+class Sysfs:
+    root: Path = Path("/")
+
+    def numa_nodes(self, host: str) -> list[NumaNode]:
+        """The nodes that have CPUs. Those without are GPU or expansion memory."""
+        model = re.search(r"^model name\s*: (.+)", self._read("proc/cpuinfo"), re.MULTILINE)
+        cpu_model = model[1] if model else None
+        nodes = []
+        for folder in (self.root / "sys/devices/system/node").glob("node[0-9]*"):
+            if not (cpus := self._read(folder / "cpulist")):
+                continue
+            first_cpu = re.split("[-,]", cpus)[0]
+            socket = self._number(f"sys/devices/system/cpu/cpu{first_cpu}/topology/physical_package_id")
+            memory = re.search(r"MemTotal:\s*(\d+) kB", self._read(folder / "meminfo"))
+            memory_bytes = int(memory[1]) * KIB if memory else None
+            nodes.append(NumaNode(int(folder.name[4:]), host, socket, cpu_model, cpus, memory_bytes))
+        whole_host = NumaNode(0, host, cpu_model=cpu_model, memory_bytes=psutil.virtual_memory().total)
+        return sorted(nodes, key=lambda node: node.index) or [whole_host]
+
+    def nics(self, host: str) -> list[Nic]:
+        nics = []
+        for folder in sorted((self.root / "sys/bus/pci/devices").glob("*")):
+            is_virtual_function = (folder / "physfn").exists()
+            if self._read(folder / "class").startswith(_NETWORK_CLASS) and not is_virtual_function:
+                names = [path.name for glob in ("infiniband/*", "net/*", "virtio*/net/*") for path in folder.glob(glob)]
+                nics.append(Nic(next(iter(names), folder.name), bus_id=folder.name, host=host))
+        return nics
+
+    def pci_path(self, bus_id: str) -> tuple[str, list[str]] | None:
+        """The root above a device, and the ports from there down to the device itself."""
+        steps = Path(os.path.realpath(self._device(bus_id))).parts
+        roots = [at for at, step in enumerate(steps) if _ROOT.fullmatch(step)]
+        return (steps[roots[-1]], [step for step in steps[roots[-1] :] if _BUS_ID.fullmatch(step)]) if roots else None
+
+    def numa_node(self, bus_id: str) -> int | None:
+        return self._number(self._device(bus_id) / "numa_node")
+
+    def link_generation(self, bus_id: str, which: str) -> int | None:
+        """`which` is `current` or `max`."""
+        speed = re.match(r"\d+(\.\d+)?", self._read(self._device(bus_id) / f"{which}_link_speed"))
+        return _GENERATION_BY_GT_PER_S.get(float(speed[0])) if speed else None
+
+    def link_width(self, bus_id: str, which: str) -> int | None:
+        width = self._number(self._device(bus_id) / f"{which}_link_width")
+        return width if width and width <= 32 else None  # virtual devices say 0, 63 or 255
+
+    def _device(self, bus_id: str) -> Path:
+        return self.root / "sys/bus/pci/devices" / bus_id
+
+    def _number(self, path: str | Path) -> int | None:
+        text = self._read(path)
+        return int(text) if text.isdecimal() else None  # the kernel writes -1 for unknown
+
+    def _read(self, path: str | Path) -> str:
+        try:
+            return (self.root / path).read_text(encoding="ascii", errors="replace").strip()
+        except OSError:
+            return ""

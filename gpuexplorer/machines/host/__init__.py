@@ -1,0 +1,1 @@
+"""The real CPU and its memory."""

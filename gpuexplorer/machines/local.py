@@ -1,0 +1,64 @@
+"""The machine that this process runs on."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gpuexplorer.core.ends import gpu_index
+from gpuexplorer.core.experiment import Chase, Experiment, Sample
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.drivers.errors import UnavailableError
+from gpuexplorer.drivers.loading import open_cuda, open_nvml
+from gpuexplorer.machines.discovery.assembly import discover
+from gpuexplorer.machines.discovery.facts import attempt
+from gpuexplorer.machines.discovery.sysfs import Sysfs
+from gpuexplorer.machines.machine import Identity, Machine
+from gpuexplorer.probes.stopping import Sampling
+
+if TYPE_CHECKING:
+    from gpuexplorer.drivers.cuda import Cuda
+
+
+class LocalMachine(Machine):
+    """Calls the drivers itself, so it belongs in a worker process."""
+
+    def __init__(self, topology: Topology, cuda: "Cuda | UnavailableError") -> None:
+        from gpuexplorer.machines.cuda.bench import GpuBench
+
+        no_gpu_reason = str(cuda) if isinstance(cuda, UnavailableError) else None
+        self.identity = Identity(platform.node(), Origin.MEASURED, topology, no_gpu_reason)
+        self._gpus = None if isinstance(cuda, UnavailableError) else GpuBench(cuda, topology)
+
+    def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        issuer = experiment.reader if isinstance(experiment, Chase) else experiment.transfers[0].initiator
+        if self._gpus and gpu_index(issuer) is not None:
+            return self._gpus.measure(experiment, sampling)
+        from gpuexplorer.machines.host import benches  # numba takes long to import
+
+        if isinstance(experiment, Chase):
+            return benches.measure_chase(self.identity.topology, experiment, sampling)
+        return benches.measure_copies(self.identity.topology, experiment, sampling)
+
+    def begin_run(self, peak_bytes: Mapping[str, int]) -> None:
+        if self._gpus:
+            self._gpus.resources.peak_bytes = peak_bytes
+
+    def end_run(self) -> None:
+        if self._gpus:
+            self._gpus.resources.end_run()
+
+
+def open_local_machine(*, use_gpus: bool = True, nvml_off_reason: str | None = None) -> LocalMachine:
+    if not use_gpus:
+        unasked = UnavailableError("Only the host was asked for.")
+        return LocalMachine(discover(unasked, unasked, Sysfs()), unasked)
+    # Both drivers spend their start-up in the kernel, during which NumPy can load.
+    with ThreadPoolExecutor() as threads:
+        opening_cuda = threads.submit(attempt, open_cuda)
+        nvml = UnavailableError(nvml_off_reason) if nvml_off_reason else attempt(open_nvml)
+        import_module("numpy")
+    cuda = opening_cuda.result()
+    return LocalMachine(discover(cuda, nvml, Sysfs()), cuda)

@@ -1,0 +1,1 @@
+"""Snapshots and topologies as tables for a terminal."""

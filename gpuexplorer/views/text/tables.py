@@ -1,0 +1,35 @@
+"""Tables whose cells stay text."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from gpuexplorer.core.ends import end_order
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that is neither read as markup nor able to steer the terminal."""
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text)), style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Text | str]], *, numeric: bool = False) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False)
+    for at, heading in enumerate(headings):
+        result.add_column(plain(heading), justify="right" if numeric and at else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return result
+
+
+def matrix(corner: str, cells: dict[tuple[str, str], Text], width: int) -> Iterator[Table]:
+    """Rows against columns, in as many blocks of columns as the terminal's width demands."""
+    rows, columns = (sorted({key[axis] for key in cells}, key=end_order) for axis in (0, 1))
+    column_width = 2 + max(map(len, [*columns, *cells.values()]))
+    in_a_block = max(1, (width - max(map(len, [corner, *rows]))) // column_width)
+    for start in range(0, len(columns), in_a_block):
+        block = columns[start : start + in_a_block]
+        body = ([row, *(cells.get((row, column), "-") for column in block)] for row in rows)
+        yield table([corner, *block], body, numeric=True)

@@ -1,0 +1,46 @@
+"""Machines on the fake driver, in this process or in a worker."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+from gpuexplorer.drivers.errors import CudaError, UnavailableError
+from gpuexplorer.engine.connection import Connection
+from gpuexplorer.machines.discovery.assembly import discover
+from gpuexplorer.machines.discovery.sysfs import Sysfs
+from gpuexplorer.machines.local import LocalMachine
+from tests.fakes.cuda import FakeCuda
+
+SIZE = 9 << 10  # no multiple of a block, or of the multicast granularity
+SMALL = {"size_bytes": SIZE, "samples": 1, "loops": 1}
+
+
+def machine_on(cuda):
+    return LocalMachine(discover(cuda, UnavailableError("No NVML."), Sysfs(Path("/nonexistent"))), cuda)
+
+
+def connect_to(cuda):
+    return Connection(machine_on(cuda))
+
+
+def machine_with_mishap(mishap, marker):
+    """Three GPUs, where a copy from the host to gpu1 goes wrong until `marker` exists."""
+    cuda = FakeCuda(2 if mishap == "lose" and marker.exists() else 3)
+
+    def tamper(moved, dst, src):
+        dst[...] = src
+        if moved.dst != "gpu1" or marker.exists():
+            return
+        marker.write_text(str(os.getpid()))
+        if mishap == "fault":
+            raise CudaError("cuStreamSynchronize", "CUDA_ERROR_ILLEGAL_ADDRESS")
+        if mishap == "hang":
+            time.sleep(600)
+        if mishap == "bug":
+            raise KeyError("oops")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    cuda.tamper = tamper
+    print("a library that prints must not disturb the replies")
+    return machine_on(cuda)
