@@ -114,16 +114,17 @@ function createDrawing(markup, payload, label, onPress) {
   function showRoute(route) {
     const parts = new Set(route?.parts);
     const links = new Set(route?.links);
+    const bottleneck = new Set([route?.bottleneck].flat());
     image.querySelectorAll(".gx-topo-glow, .gx-topo-tag").forEach((node) => node.remove());
     image.classList.toggle("gx-topo-routed", parts.size + links.size > 0);
     let narrowest = null;
     for (const { node, links: own } of carriers) {
       const lit = own.some((link) => links.has(link));
       const line = node.querySelector(".gx-topo-line");
-      const limits = own.includes(route?.bottleneck) && Boolean(line || node.dataset.tray);
+      const limits = own.some((link) => bottleneck.has(link)) && Boolean(line || node.dataset.tray);
       node.classList.toggle("gx-topo-lit", lit || limits);
       node.classList.toggle("gx-topo-narrowest", limits);
-      if (limits) narrowest = node;
+      if (limits) narrowest ??= node;
       if (!lit || !line) continue;
       const width = Number(line.getAttribute("stroke-width")) + 7;
       line.before(topoShape("path", { class: "gx-topo-glow", d: line.getAttribute("d"), "stroke-width": width }));
@@ -196,7 +197,9 @@ function createMatrix({ svg, left, top, pitch, gpus, rows, sentences }, onCell) 
 function factsCard({ title, rows, unknown }) {
   const list = (name, pairs) => {
     const terms = topoHtml("dl", name);
-    for (const [label, value] of pairs) terms.append(topoHtml("dt", "", label), topoHtml("dd", "", value));
+    for (const [label, value] of pairs) {
+      terms.appendChild(topoHtml("div", "fact")).append(topoHtml("dt", "", label), topoHtml("dd", "", value));
+    }
     return terms;
   };
   const reasons = unknown.length ? [topoHtml("div", "heading", "Unknown"), list("reasons", unknown)] : [];
@@ -257,11 +260,12 @@ export function mountTopology(element, payload, { onDevice = () => {}, onPair = 
   root.dataset.lmSuppressShortcuts = "true";
   root.style.setProperty("--gx-topo-comfortable", `${overview.naturalWidth * 0.72}px`);
   status.setAttribute("aria-live", "polite");
-  facts.tabIndex = 0;
   facts.setAttribute("role", "region");
   facts.setAttribute("aria-label", "Facts");
   main.append(overview.element, status, opened);
-  side.append(...(matrix ? [matrix.element] : []), facts);
+  if (matrix) side.append(matrix.element);
+  // Under a wide drawing the facts run in columns. Under trays they would be too far from what was picked.
+  (matrix && !payload.trays.length ? main : side).append(facts);
   root.append(main, side);
   element.append(root);
   showPicks();

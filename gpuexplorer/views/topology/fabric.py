@@ -1,6 +1,5 @@
-"""Lays out NVLink beneath the GPUs: a cube for a cube mesh, arcs for other direct links, a board for NVSwitches."""
+"""Lays out NVLink beneath the GPUs: arcs for direct links, a board for NVSwitches."""
 
-from itertools import combinations
 from statistics import fmean
 
 from gpuexplorer.core.parts import LinkKind
@@ -10,9 +9,6 @@ from gpuexplorer.views.topology.wording import is_degraded, link_label, parts_na
 
 Pairs = dict[tuple[str, str], list[int]]
 
-# Four columns at these heights make a tilted square, and two such squares with level wires between them a cube.
-_FACE_LEVELS = (1, 3, 0, 2)
-_LEVEL_PITCH = 76
 _SWITCH_HEIGHT, _FAN_HEIGHT, _BAR_DROP = 40, 96, 50
 _MOST_FAN_WIRES = 128
 
@@ -27,40 +23,7 @@ def direct_pairs(section: Section, gpus: list[str]) -> Pairs:
     )
 
 
-def cube_drops(gpus: list[str], pairs: Pairs) -> dict[str, float]:
-    """How far below their row the GPUs of a cube mesh sit, even one that has lost a link. Empty for other wiring."""
-    left, right = gpus[:4], gpus[4:]
-    across = [(a, b) for a, b in pairs if a in left and b in right]
-    faces_are_meshes = all(sum(pair in pairs for pair in combinations(face, 2)) >= 5 for face in (left, right))
-    matched = len({gpu for pair in across for gpu in pair}) == 2 * len(across)
-    if len(gpus) != 8 or len(across) < 3 or not matched or not faces_are_meshes:
-        return {}
-    levels = dict(zip(left, _FACE_LEVELS, strict=True))
-    levels |= {b: levels[a] for a, b in across}
-    spare = set(_FACE_LEVELS) - {levels[b] for _, b in across}
-    levels |= {gpu: spare.pop() for gpu in right if gpu not in levels}
-    if any(
-        (levels[right[b]] - levels[right[a]]) * (c - a) == (levels[right[c]] - levels[right[a]]) * (b - a)
-        for a, b, c in combinations(range(4), 3)
-    ):
-        return {}  # three in a line: a wire would run through the middle one
-    return {gpu: level * _LEVEL_PITCH for gpu, level in levels.items()}
-
-
-def draw_cube(scene: Scene, section: Section, gpus: list[str], pairs: Pairs) -> None:
-    rects = scene.rects()
-    for (a, b), links in pairs.items():
-        start, end = rects[a].centre, rects[b].centre
-        middle = between(start, end)
-        if start[1] == end[1]:
-            middle = ((rects[gpus[3]].right + rects[gpus[4]].x) / 2, start[1])
-            middle = (min(max(middle[0], rects[a].right + 90), rects[b].x - 90), start[1])
-        elif gpus.index(b) - gpus.index(a) == 3 or gpus.index(a) % 4 == 1 == gpus.index(b) - gpus.index(a):
-            middle = between(start, end, 0.32)  # a face's diagonals cross at their middles
-        scene.wires.append(Wire(tuple(links), line(start, end), middle, link_label(section.at(links))))
-
-
-def draw_arcs(scene: Scene, section: Section, pairs: Pairs, below_y: float = 0) -> None:
+def draw_arcs(scene: Scene, section: Section, pairs: Pairs) -> None:
     """Hang each link beneath its two ends, the long ones outside the short."""
     rects = scene.rects()
     neighbours = grouped((end, other) for pair in pairs for end, other in (pair, pair[::-1]))
@@ -73,7 +36,7 @@ def draw_arcs(scene: Scene, section: Section, pairs: Pairs, below_y: float = 0) 
     crowded = len(pairs) > 12
     for (a, b), links in pairs.items():
         start, end = (port_x(a, b), rects[a].bottom), (port_x(b, a), rects[b].bottom)
-        pull_y = max(start[1], end[1], below_y) + 30 + min(abs(end[0] - start[0]) * 0.24, 200)
+        pull_y = max(start[1], end[1]) + 30 + min(abs(end[0] - start[0]) * 0.24, 200)
         middle = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 8 + pull_y * 0.75)
         label = link_label(section.at(links)) if not crowded or any(map(is_degraded, section.at(links))) else ""
         scene.wires.append(Wire(tuple(links), curve(start, pull_y, pull_y, end), middle, label, crowded=crowded))
@@ -116,7 +79,7 @@ def _draw_bar(scene: Scene, section: Section, gpus: list[str], switches: list[st
             x = rects[gpu].centre[0]
             path, label = line((x, rects[gpu].bottom), (x, bar.y)), link_label(section.at(links))
             scene.wires.append(Wire(links, path, (x, bar.y - _BAR_DROP / 2), label))
-    scene.frames.append(Frame("board", around([span, bar]).grown(8)))
+    _frame_board(scene, span, bar)
 
 
 def _draw_fan(scene: Scene, section: Section, gpus: list[str], switches: list[str], span: Rect, top: float) -> None:
@@ -131,10 +94,24 @@ def _draw_fan(scene: Scene, section: Section, gpus: list[str], switches: list[st
                 start = (rects[gpu].x + rects[gpu].width * (place + 2) / (len(switches) + 3), rects[gpu].bottom)
                 end = (rect.x + width * (column + 1) / (len(gpus) + 1), y)
                 scene.wires.append(Wire(links, line(start, end), between(start, end), crowded=True))
-    totals = {link_label(section.at(links)) for gpu in gpus if (links := _links_to(section, gpu, switches))}
-    caption = f"NVSwitch board: {' or '.join(sorted(totals))} from each GPU" if all(totals) else "NVSwitch board"
-    board = around([span, Rect(span.x, y, 0, _SWITCH_HEIGHT + 20)]).grown(8)
-    scene.frames.append(Frame("board", board, caption))
+    _frame_board(scene, span, Rect(span.x, y, span.width, _SWITCH_HEIGHT + 20), _caption(section, gpus, switches))
+
+
+def _frame_board(scene: Scene, gpus: Rect, switches: Rect, caption: str = "") -> None:
+    """A board holds its GPUs too, unless a host's frame already does."""
+    is_framed = any(frame.style == "host" for frame in scene.frames)
+    scene.frames.append(Frame("board", around([switches] if is_framed else [gpus, switches]).grown(8), caption))
+
+
+def _caption(section: Section, gpus: list[str], switches: list[str]) -> str:
+    totals = grouped(
+        (link_label(section.at(links)), gpu) for gpu in gpus if (links := _links_to(section, gpu, switches))
+    )
+    if not totals or "" in totals:
+        return "NVSwitch board"
+    usual, *others = sorted(totals, key=lambda total: -len(totals[total]))
+    odd = [f"{parts_name([section.parts[gpu] for gpu in totals[total]])} ({total})" for total in others]
+    return f"NVSwitch board: {usual} from each GPU{' but ' * bool(odd)}{', '.join(odd)}"
 
 
 def _draw_trunks(scene: Scene, section: Section) -> None:

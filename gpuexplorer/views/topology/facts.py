@@ -76,9 +76,9 @@ def machine_facts(topology: Topology) -> dict[str, Any]:
     hosts = {part.host for part in topology.parts.values()} - {None}
     others = Counter(kind_of(part) for part in topology.parts.values() if not isinstance(part, Gpu))
     rows = [
-        ("GPUs", "; ".join(f"{count}, {model}" for model, count in models.items()) or "none"),
-        ("Hosts", counted(len(hosts), "host") if len(hosts) > 1 else ""),
-        ("Also", ", ".join(counted(count, KIND_NAMES[kind]) for kind, count in others.items())),
+        ("GPUs", "; ".join(f"{count} \N{MULTIPLICATION SIGN} {model}" for model, count in models.items()) or "none"),
+        ("Hosts", str(len(hosts)) if len(hosts) > 1 else ""),
+        ("Others", ", ".join(counted(count, KIND_NAMES[kind]) for kind, count in others.items())),
         ("Driver", topology.driver_version),
         ("CUDA", topology.cuda_version),
         *(("Note", note) for note in topology.notes),

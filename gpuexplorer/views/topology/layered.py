@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from gpuexplorer.core.parts import LinkKind
-from gpuexplorer.views.topology import fabric
+from gpuexplorer.views.topology import cube, fabric
 from gpuexplorer.views.topology.scene import Frame, Rect, Scene, Wire, around, between, grouped, line
 from gpuexplorer.views.topology.section import Section
 from gpuexplorer.views.topology.tree import Tree
@@ -15,12 +15,12 @@ _RAIL_RISE = 20
 def layered_scene(section: Section) -> Scene:
     scene, tree = Scene(), Tree(section)
     pairs = fabric.direct_pairs(section, tree.gpus)
-    drops = fabric.cube_drops(tree.gpus, pairs)
+    drops = cube.gpu_drops(tree.gpus, pairs)
     tree.draw(scene, drops)
     _draw_cpu_links(scene, section)
     _frame_hosts(scene, section)
     if drops:
-        fabric.draw_cube(scene, section, tree.gpus, pairs)
+        cube.draw_cube(scene, section, tree.gpus, pairs)
     else:
         fabric.draw_arcs(scene, section, pairs)
     fabric.draw_boards(scene, section, tree.gpus)
@@ -75,4 +75,4 @@ def _draw_other_links(scene: Scene, section: Section) -> None:
     for index, link in section.links.items():
         if index not in drawn:
             start, end = rects[link.a].centre, rects[link.b].centre
-            scene.wires.append(Wire((index,), line(start, end), between(start, end), link_label([link]), crowded=True))
+            scene.wires.append(Wire((index,), line(start, end), between(start, end), link_label([link])))

@@ -5,14 +5,14 @@ from gpuexplorer.views.topology.painting import Painter, stroke
 from gpuexplorer.views.topology.scene import Rect, line
 from gpuexplorer.views.topology.wording import LINK_NAMES
 
-_SIZE, _SWATCH_WIDTH, _ROW_HEIGHT = 15, 30, 24
+_SIZE, _SWATCH_WIDTH, _ROW_HEIGHT, _GAP = 15, 30, 24, 20
 
 
 def drawing_key(painter: Painter) -> list[tuple[str, str]]:
     """Swatches, each drawn rightwards from the origin, with their words."""
     sample = line((0, 0), (_SWATCH_WIDTH, 0))
     entries = [
-        (element("g", f"wire {kind}", stroke(kind, sample, 2.2 if kind == "on_chip" else 6)), LINK_NAMES[kind])
+        (element("g", f"wire {kind}", stroke(kind, sample, 2 if kind == "on_chip" else 6)), LINK_NAMES[kind])
         for kind in painter.link_kinds
     ]
     if painter.has_widths:
@@ -25,14 +25,22 @@ def drawing_key(painter: Painter) -> list[tuple[str, str]]:
     return entries
 
 
-def legend(entries: list[tuple[str, str]], left: float, top: float, width: float) -> tuple[str, float]:
+def legend(
+    entries: list[tuple[str, str]], left: float, top: float, width: float, *, centred: bool = False
+) -> tuple[str, float]:
     """The entries in as many lines as they need, and where those end."""
     x, y, placed = 0.0, top + _ROW_HEIGHT / 2, []
+    if centred:
+        left += max(0, width + _GAP - sum(_entry_width(words) + _GAP for _, words in entries)) / 2
     for swatch, words in entries:
-        needed = _SWATCH_WIDTH + 7 + text_width(words, _SIZE)
+        needed = _entry_width(words)
         if x and x + needed > width:
             x, y = 0, y + _ROW_HEIGHT
         label = text("", words, _SWATCH_WIDTH + 7, 0, _SIZE, "start")
         placed.append(element("g", "", swatch, label, transform=f"translate({left + x:.1f} {y:.1f})"))
-        x += needed + 20
+        x += needed + _GAP
     return (element("g", "legend", *placed), y + _ROW_HEIGHT / 2) if placed else ("", top)
+
+
+def _entry_width(words: str) -> float:
+    return _SWATCH_WIDTH + 7 + text_width(words, _SIZE)

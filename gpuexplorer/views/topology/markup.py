@@ -41,13 +41,17 @@ def text_width(words: str, size: float) -> float:
     return size * sum(_letter_width(letter) for letter in words)
 
 
-def fitted(words: str, width: float, size: float) -> str:
-    """As much of the words as fits: whole clauses between ` · ` go first, then letters."""
+def fitted(words: str, width: float, size: float, *, by_word: bool = False) -> str:
+    """As much of the words as fits: whole clauses between ` · ` go first, then words if allowed, then letters."""
     words = words[:200]
     while text_width(words, size) > width and " · " in words:
         words = words.rpartition(" · ")[0]
     if text_width(words, size) <= width:
         return words
+    if by_word:
+        starts = (words[: gap.start()] for gap in re.finditer(r"[ -]", words))
+        if fitting := [start for start in starts if start and text_width(start, size) <= width]:
+            return fitting[-1]
     while words and text_width(f"{words}…", size) > width:
         words = words[:-1]
     return f"{words.rstrip(' -_')}…"

@@ -45,7 +45,7 @@ class Matrix:
         self._pitch = min(52, max(36 * 8 / count, 24 if self._is_small else 0))
         self._rows = [[(cell, len(list(run))) for cell, run in groupby(row)] for row in self._cells(topology)]
         self._side = self._pitch * count
-        width = max(_LEFT + self._side + 2, 200)
+        width = max(_LEFT + self._side + (2 if self._is_small else 12), 200)
         key, bottom = legend(self._key(), 4, _TOP + self._side + 8, width)
         self.bounds = Rect(0, 0, width, bottom)
         self.elements = [*self._axes(), *(self._row(row, runs) for row, runs in enumerate(self._rows)), key]
@@ -64,10 +64,19 @@ class Matrix:
         peerings = {(peering.src, peering.dst): peering for peering in topology.peerings}
         known: dict[tuple[object, ...], _Cell] = {}
 
+        ids = {gpu.index: gpu.id for gpu in topology.gpus}
+
+        def relation_of(src: int, dst: int, access: bool | None) -> str:
+            if self._is_small:
+                return topology.relation(src, dst) or ""
+            # Walking the PCIe tree for every pair would take seconds.
+            nvlinks = access and topology.nvlinks_between(ids[src], ids[dst])
+            return f"NV{nvlinks}" if nvlinks else ""
+
         def cell(src: int, dst: int) -> _Cell:
             peering = peerings.get((src, dst))
-            relation = (topology.relation(src, dst) or "") if self._is_small else ""
             access, atomics, reason = (peering.access, peering.atomics, peering.reason) if peering else (None,) * 3
+            relation = relation_of(src, dst, access)
             if (key := (relation, access, atomics, reason)) not in known:
                 granted = "linked" if relation.startswith("NV") else "open"
                 state = "unknown" if access is None else granted if access else "closed"
@@ -91,6 +100,8 @@ class Matrix:
             "g", "", text("subtitle", "from GPU", 0, 0, 14), transform=f"translate(8 {_TOP + middle}) rotate(-90)"
         )
         labels = [text("subtitle", "to GPU", _LEFT + middle, 10, 14), turned]
+        if not self._is_small:
+            labels.append(rectangle("outline", Rect(_LEFT, _TOP, self._side, self._side)))
         step = 1 if self._is_small else -(-len(self._indices) // 32) * 4
         for position in range(0, len(self._indices), step):
             along, index = (position + 0.5) * self._pitch, str(self._indices[position])

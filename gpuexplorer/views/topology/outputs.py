@@ -75,7 +75,7 @@ def _drawing(topology: Topology, scene: Scene) -> tuple[list[str], Rect]:
     painter, drawn = Painter(topology, scene), scene.bounds()
     width = max(drawn.width, _LEAST_WIDTH)
     left = drawn.centre[0] - width / 2
-    key, bottom = legend(drawing_key(painter), left, drawn.bottom + 14, width)
+    key, bottom = legend(drawing_key(painter), left, drawn.bottom + 14, width, centred=True)
     return [*painter.elements, key], Rect(left, drawn.y, width, bottom - drawn.y).grown(_MARGIN)
 
 

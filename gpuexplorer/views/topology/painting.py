@@ -1,5 +1,8 @@
 """Turns a scene into SVG elements. The colours and dashes are in the style sheet, under the classes given here."""
 
+import math
+import re
+
 from gpuexplorer.core.hardware import link_gbps
 from gpuexplorer.core.parts import Bridge, Gpu, LinkKind
 from gpuexplorer.core.topology import Topology
@@ -10,7 +13,7 @@ from gpuexplorer.views.topology.wording import LINK_NAMES, is_degraded, links_de
 _TITLE_SIZES = {"gpu": 23, "cpu": 20, "nvswitch": 17, "chip": 21, "small-chip": 13}
 _SMALL_SIZE, _LABEL_SIZE = 14, 13
 _CHIP_KINDS = {"chip": "gpu", "small-chip": "gpu", "cpu-chip": "cpu"}
-_THINNEST, _UNKNOWN_WIDTH, _WIDEST, _WIDEST_CROWDED = 2.2, 3.5, 9.0, 4.5
+_HAIRLINE, _THINNEST, _UNKNOWN_WIDTH, _WIDEST = 2.0, 3.0, 4.0, 9.0
 
 
 class Painter:
@@ -19,6 +22,7 @@ class Painter:
     def __init__(self, topology: Topology, scene: Scene) -> None:
         self._topology, self._scene = topology, scene
         self._most_gbps = max(map(self._gbps, scene.wires), default=0.0)
+        self._widest = max(4.0, _WIDEST - sum(wire.crowded for wire in scene.wires) / 8)
         self.link_kinds = [kind for kind in LINK_NAMES if any(self._kind(wire) is kind for wire in scene.wires)]
         self.has_widths = len({self._gbps(wire) for wire in scene.wires} - {0}) > 1
         self.has_degraded = any(map(is_degraded, topology.links))
@@ -28,6 +32,7 @@ class Painter:
         reading_order = sorted(scene.boxes, key=lambda box: (box.rect.y, box.rect.x))
         self.elements = [
             *map(self._frame, scene.frames),
+            *(element("path", "shade", d=path) for path in scene.shades),
             *map(self._wire, sorted(scene.wires, key=self._is_degraded)),
             *map(self._box, reading_order),
             *(self._label(wire) for wire in scene.wires if wire.label),
@@ -50,21 +55,23 @@ class Painter:
         is_bridge = isinstance(self._topology.parts[box.parts[0]], Bridge)
         return is_bridge and bool(links) and all(link.inferred for link in links)
 
+    def _width(self, wire: Wire) -> float:
+        if self._kind(wire) is LinkKind.ON_CHIP:
+            return _HAIRLINE
+        if (gbps := self._gbps(wire)) > 0:
+            return max(_THINNEST, self._widest * math.pow(gbps / self._most_gbps, 0.7))
+        return min(_UNKNOWN_WIDTH, self._widest * 0.6)
+
     def _wire(self, wire: Wire) -> str:
-        links, kind, gbps = [self._topology.links[index] for index in wire.links], self._kind(wire), self._gbps(wire)
-        width = _THINNEST if kind is LinkKind.ON_CHIP else _UNKNOWN_WIDTH
-        if gbps and kind is not LinkKind.ON_CHIP:
-            width = max(_THINNEST, _WIDEST * (gbps / self._most_gbps) ** 0.7)
-        if wire.crowded:
-            width = min(width, _WIDEST_CROWDED) if kind is not LinkKind.NVLINK else max(1.5, width * 0.36)
+        links, kind = [self._topology.links[index] for index in wire.links], self._kind(wire)
         ends = dict.fromkeys(end for link in links for end in (link.a, link.b))
         named = [part_name(self._topology.parts[end]) for end in ends] if len(ends) == 2 else []
         about = f"{LINK_NAMES[kind]}{', ' if named else ''}{' to '.join(named)}: {links_details(links)}"
         return element(
             "g",
-            f"wire {kind}{' degraded' * self._is_degraded(wire)}",
+            f"wire {kind}{' degraded' * self._is_degraded(wire)}{' crowded' * wire.crowded}",
             tooltip(about),
-            stroke(kind, wire.path, width),
+            stroke(kind, wire.path, self._width(wire)),
             data_links=_listed(wire.links),
             data_x=wire.middle[0],
             data_y=wire.middle[1],
@@ -85,7 +92,11 @@ class Painter:
         radius = min(8, rect.height / 4)
         words = [text("title", fitted(box.title, rect.width - 4, size), x, y - 9 * bool(box.subtitle), size)]
         if box.subtitle:
-            words.append(text("subtitle", fitted(box.subtitle, rect.width - 8, _LABEL_SIZE), x, y + 15, _LABEL_SIZE))
+            words.append(
+                text(
+                    "subtitle", fitted(box.subtitle, rect.width - 8, _LABEL_SIZE, by_word=True), x, y + 15, _LABEL_SIZE
+                )
+            )
         first = parts[0]
         ailing = isinstance(first, Gpu) and bool(
             first.unusable or (box.style != "gpu" and any(map(is_degraded, self._topology.links_of(first.id))))
@@ -104,10 +115,11 @@ class Painter:
     def _frame(self, frame: Frame) -> str:
         rect, children = frame.rect, [rectangle("face", frame.rect, 8)]
         size = 16 if frame.style == "host" else _SMALL_SIZE if rect.width > 90 else 12
-        y = rect.bottom - 15 if frame.style == "board" else rect.y + (17 if frame.style == "host" else 12)
+        y = rect.bottom - 15 if frame.style in ("board", "cube") else rect.y + (17 if frame.style == "host" else 12)
         if frame.title:
-            # Hosts of one cluster differ at the end of their names.
-            title = fitted(frame.title[::-1], rect.width - 8, size)[::-1]
+            # Hosts of one cluster share their domain, and differ at the end of what precedes it.
+            name = re.sub(r"\.[A-Za-z].*", "", frame.title)
+            title = fitted(name[::-1], rect.width - 8, size)[::-1]
             children += [text("caption", title, rect.centre[0], y, size)]
         if frame.tray is None:
             return element("g", f"frame {frame.style}", *children)
@@ -117,6 +129,7 @@ class Painter:
 
 def stroke(kind: LinkKind, path: str, width: float) -> str:
     """A wire's lines. Each kind has its own pattern, so that it can be told without colour."""
+    width = min(width, 6) if kind is LinkKind.CPU else width  # larger dots would not fit between two CPUs
     dashes = {LinkKind.C2C: "9 3", LinkKind.CPU: f"0.1 {width * 1.6:.1f}"}.get(kind)
     outer = element("path", "line", d=path, stroke_width=width, stroke_dasharray=dashes)
     return outer + (element("path", "core", d=path, stroke_width=width * 0.3) if kind is LinkKind.PCIE else "")

@@ -57,7 +57,7 @@ class Wire:
     middle: Point
     label: str = ""
     label_beside: bool = False  # to the right of `middle`, where on top of it would hide a short wire
-    crowded: bool = False  # one of a fan, which is drawn thinner
+    crowded: bool = False  # one of a fan, whose many wires make all of the drawing's thinner
     paths: int = 1  # how many separate connections the links make up, each with its share of their capacity
 
 
@@ -78,6 +78,7 @@ class Scene:
     boxes: list[Box] = field(default_factory=list)
     wires: list[Wire] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
+    shades: list[str] = field(default_factory=list)  # outlines of tinted areas
     extra_points: list[Point] = field(default_factory=list)  # where wires reach beyond every box
 
     def bounds(self) -> Rect:

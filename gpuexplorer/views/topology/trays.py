@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from networkx.utils import UnionFind
 
-from gpuexplorer.core.parts import Gpu, LinkKind, NumaNode
+from gpuexplorer.core.parts import Gpu, LinkKind, Nic, NumaNode
 from gpuexplorer.views.topology.scene import Box, Frame, Rect, Scene, Wire, between, grouped, line
 from gpuexplorer.views.topology.section import Section
 from gpuexplorer.views.topology.wording import counted, link_label, parts_name
@@ -12,7 +12,6 @@ from gpuexplorer.views.topology.wording import counted, link_label, parts_name
 MOST_UNFOLDED_GPUS = 16
 _MOST_ROOMY_GPUS = 144
 _TRAY_GPUS = 8  # where no host says which GPUs belong together
-_ROW_WIDTH = 1060
 _PAD, _TITLE_HEIGHT, _CPU_HEIGHT, _CPU_DROP = 5, 24, 22, 12
 
 
@@ -32,11 +31,12 @@ class _Scale:
     gap: int
     spine_height: int
     spine_gap: int
+    row_width: int
     shows_cpus: bool
 
 
-_ROOMY = _Scale("chip", 48, 38, 4, 46, 40, shows_cpus=True)
-_COMPACT = _Scale("small-chip", 30, 22, 2, 22, 10, shows_cpus=False)
+_ROOMY = _Scale("chip", 48, 38, 4, 46, 40, 1060, shows_cpus=True)
+_COMPACT = _Scale("small-chip", 28, 22, 2, 24, 10, 1300, shows_cpus=False)
 
 
 def fold(whole: Section) -> list[Tray]:
@@ -63,7 +63,7 @@ def tray_scene(whole: Section, trays: list[Tray]) -> Scene:
     width = max(_tray_size(tray, scale)[0] for tray in trays)
     height = max(_tray_size(tray, scale)[1] for tray in trays)
     pitch = width + 2 * scale.gap
-    most_in_row = max(1, round(_ROW_WIDTH / pitch)) if scale is _ROOMY else max(1, round(1.25 * _ROW_WIDTH / pitch))
+    most_in_row = round(scale.row_width / pitch)
     for switches, members in _domains(whole, trays):
         row_count = -(-len(members) // most_in_row)
         in_row = -(-len(members) // row_count)
@@ -80,6 +80,7 @@ def tray_scene(whole: Section, trays: list[Tray]) -> Scene:
                 spines.append(spine)
                 y = spine.bottom + scale.spine_gap
         _draw_spines(scene, whole, switches, spines, sum(len(tray.gpus) for tray in members))
+        y = scene.bounds().bottom + 20
     return scene
 
 
@@ -87,7 +88,7 @@ def _related_parts(whole: Section, gpus: list[Gpu]) -> list[str]:
     """The GPUs, all that is above them, the NICs beside them and the NVSwitches that they reach."""
     own = [gpu.id for gpu in gpus]
     above = [part for gpu in own for part in whole.topology.pcie_ancestors(gpu) if part in whole.parts]
-    beside = [part for part in whole.ends(whole.touching(above)) if part in {nic.id for nic in whole.topology.nics}]
+    beside = [part for part in whole.ends(whole.touching(above)) if isinstance(whole.parts[part], Nic)]
     near = [part for part in whole.ends(whole.touching(own)) if not isinstance(whole.parts[part], Gpu)]
     return own + above + beside + near
 
@@ -138,8 +139,8 @@ def _draw_tray(scene: Scene, tray: Tray, rect: Rect, scale: _Scale, spine: Rect 
 
     if cpus := _cpus(tray, scale):
         bar = Rect(rect.x + _PAD, y, rect.width - 2 * _PAD, _CPU_HEIGHT)
-        title = parts_name(cpus).removesuffix(" nodes")
-        scene.boxes.append(Box(tuple(cpu.id for cpu in cpus), "cpu-chip", bar, "CPU" if len(cpus) > 1 else title))
+        title = f"NUMA {', '.join(str(cpu.index) for cpu in cpus)}" if len(cpus) <= 2 else parts_name(cpus)
+        scene.boxes.append(Box(tuple(cpu.id for cpu in cpus), "cpu-chip", bar, title))
         y = bar.bottom + _CPU_DROP
         add_wire(section.touching(gpu_ids, LinkKind.C2C) or section.touching(gpu_ids, LinkKind.PCIE), bar.bottom, y)
     for position, gpu in enumerate(tray.gpus):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuexplorer.core.parts import Gpu, LinkKind, NumaNode
 from gpuexplorer.core.units import format_bytes
+from gpuexplorer.views.topology.markup import text_width
 from gpuexplorer.views.topology.scene import Box, Rect, Scene, Wire, grouped, line
 from gpuexplorer.views.topology.section import Section
 from gpuexplorer.views.topology.wording import joined, kind_of, link_label, part_name, parts_name, short_model
@@ -12,7 +13,7 @@ from gpuexplorer.views.topology.wording import joined, kind_of, link_label, part
 GPU_WIDTH, GPU_HEIGHT = 108, 58
 _NIC_WIDTH, _NIC_HEIGHT, _NIC_PITCH = 70, 24, 30
 _MOST_STACKED_NICS = 2
-_C2C_LANE = 46
+_C2C_LANE, _WIRE_INSET = 46, 14
 _BAR_HEIGHTS = {"cpu": 54, "pcie_root": 24, "pcie_switch": 28}
 _ROW_GAP, _LAST_ROW_GAP = 26, 40
 _COLUMN_GAP, _CPU_GAP, _HOST_GAP = 10, 36, 56
@@ -44,6 +45,7 @@ class Tree:
         self._hosts = sorted(hosts, key=lambda branches: min(map(self._order, branches)))
         self._branches = [branch for tops in self._hosts for top in tops for branch in top.walk()]
         self.gpus = [branch.parts[0] for branch in self._branches if branch.kind == "gpu"]
+        self._wires_aside = any(b.nics or self._side_links(b) for b in self._branches if b.kind == "gpu")
         self._row_y, self._nic_y, self._gpu_y = self._rows()
 
     def draw(self, scene: Scene, gpu_drops: dict[str, float]) -> None:
@@ -94,35 +96,48 @@ class Tree:
         nic_y = y - 10
         return row_y, nic_y, nic_y + stacked * _NIC_PITCH + 30 if stacked else y - _ROW_GAP + _LAST_ROW_GAP
 
+    def _width(self, branch: _Branch) -> float:
+        if branch.kind == "gpu":
+            return GPU_WIDTH + (_C2C_LANE if self._side_links(branch) else 0)
+        if branch.kind == "nic column":
+            return _NIC_WIDTH + (12 if len(branch.nics) > 1 else 0)
+        least = _NIC_WIDTH if branch.kind != "cpu" else GPU_WIDTH if len(self.gpus) > 2 else 230
+        return max(least, self._children_width(branch))
+
+    def _children_width(self, branch: _Branch) -> float:
+        return sum(self._width(child) + _COLUMN_GAP for child in branch.children) - _COLUMN_GAP
+
     def _place(self, branch: _Branch, x: float, parent_bottom: float | None) -> float:
         """Draw a branch from `x` rightwards, and return where it ends."""
         if branch.kind == "gpu":
             return self._place_gpu(branch, x, parent_bottom)
+        right = x + self._width(branch)
         if branch.kind == "nic column":
-            inset = 12 if len(branch.nics) > 1 else 0
-            self._place_nics(branch.nics, x + inset, parent_bottom)
-            return x + inset + _NIC_WIDTH
+            self._place_nics(branch.nics, right - _NIC_WIDTH, parent_bottom)
+            return right
         y, height = self._row_y[branch.row], _BAR_HEIGHTS[branch.kind]
-        least_width = (130 if self.gpus else 190) if branch.kind == "cpu" else _NIC_WIDTH
-        only_gpu = [child.kind for child in branch.children] == ["gpu"]
-        right = x - _COLUMN_GAP + ((least_width - GPU_WIDTH) / 2 if branch.kind == "cpu" and only_gpu else 0)
+        child_x = (x + right - self._children_width(branch)) / 2
         for child in branch.children:
-            right = self._place(child, right + _COLUMN_GAP, y + height)
-        right = max(right, x + least_width)
+            child_x = self._place(child, child_x, y + height) + _COLUMN_GAP
         lane = _C2C_LANE if branch.kind != "cpu" and self._ends_in_lane(branch) else 0
         rect = Rect(x, y, right - lane - x, height)
         self._add_box(branch, rect)
-        self._drop(branch, rect.centre[0], parent_bottom, y)
+        in_line = self._wires_aside and GPU_WIDTH <= rect.width <= GPU_WIDTH + _C2C_LANE
+        self._drop(branch, x + _WIRE_INSET if in_line else rect.centre[0], parent_bottom, y)
         return right
 
     def _place_gpu(self, branch: _Branch, x: float, parent_bottom: float | None) -> float:
         gpu, side_links = branch.parts[0], self._side_links(branch)
-        width = GPU_WIDTH + (_C2C_LANE if side_links else 0)
-        rect = Rect(x, self._gpu_y + self._gpu_drops.get(gpu, 0), width, GPU_HEIGHT)
+        rect = Rect(x, self._gpu_y + self._gpu_drops.get(gpu, 0), self._width(branch), GPU_HEIGHT)
         self._add_box(branch, rect)
         self._place_nics(branch.nics, x + GPU_WIDTH - _NIC_WIDTH, parent_bottom)
-        aside = bool(side_links) or any(other.nics for other in self._branches if other.kind == "gpu")
-        self._drop(branch, x + (14 if aside else GPU_WIDTH / 2), parent_bottom, rect.y, label_y=self._gpu_y - 17)
+        self._drop(
+            branch,
+            x + (_WIRE_INSET if self._wires_aside else GPU_WIDTH / 2),
+            parent_bottom,
+            rect.y,
+            label_y=self._gpu_y - 17,
+        )
         if side_links:
             lane_x, top = rect.right - _C2C_LANE / 2, _BAR_HEIGHTS["cpu"]
             label = link_label(self._section.at(side_links))
@@ -140,7 +155,7 @@ class Tree:
             around_first = [(x - 8, parent_bottom), (x - 8, centre_y), (x, centre_y)]
             points = around_first if position else [(centre_x, parent_bottom), (centre_x, rect.y)]
             links = tuple(self._uplinks[part] for part in nic.parts)
-            self._scene.wires.append(Wire(links, line(*points), points[1], crowded=True, paths=len(links)))
+            self._scene.wires.append(Wire(links, line(*points), points[1], paths=len(links)))
 
     def _drop(self, branch: _Branch, x: float, top: float | None, bottom: float, label_y: float | None = None) -> None:
         if top is None:
@@ -150,6 +165,7 @@ class Tree:
         has_gpu = any(below.kind == "gpu" for below in branch.walk())
         label = link_label(self._section.at(links)) if has_gpu else ""
         self._scene.wires.append(Wire(links, line((x, top), (x, bottom)), middle, label, label_beside=True))
+        self._scene.extra_points.append((x + 4 + text_width(label, 13), bottom))
 
     def _side_links(self, branch: _Branch) -> tuple[int, ...]:
         """The C2C links of a GPU that also hangs from PCIe."""
@@ -178,7 +194,9 @@ class Tree:
 def _cpu_titles(node: NumaNode) -> tuple[str, str]:
     title = part_name(node) + ("" if node.socket is None else f" · socket {node.socket}")
     memory = node.memory_bytes and format_bytes(node.memory_bytes)
-    return title, joined(" · ", short_model(node.cpu_model), memory, node.cpus and f"CPUs {node.cpus}")
+    return title, joined(
+        " · ", short_model(node.cpu_model), memory, node.cpus and f"CPUs {node.cpus}"
+    ) or "CPUs and memory"
 
 
 def _folded(branches: list[_Branch]) -> _Branch:

@@ -111,7 +111,7 @@ def links_details(links: Sequence[Link]) -> str:
     details = [link_details(link) for link in links]
     if len(links) == 1:
         return details[0]
-    return "; ".join(f"{details.count(text)} times {text}" for text in dict.fromkeys(details))
+    return "; ".join(f"{details.count(text)} \N{MULTIPLICATION SIGN} {text}" for text in dict.fromkeys(details))
 
 
 def _pcie_mode(generation: int | str | None, width: int | None) -> str:
