@@ -83,6 +83,7 @@ function createDrawing(markup, payload, label, onPress) {
     tray ? payload.trays[tray].parts : Object.hasOwn(payload.folds, key) ? payload.folds[key] : [key];
   let tabStop = buttons.find((button) => button.classList.contains("gx-topo-gpu")) ?? buttons[0];
   for (const button of buttons) {
+    if (button.dataset.key) button.dataset.key = decodeURIComponent(button.dataset.key);
     button.setAttribute("role", "button");
     button.setAttribute("tabindex", button === tabStop ? 0 : -1);
   }
@@ -210,7 +211,7 @@ export function mountTopology(element, payload, { onDevice = () => {}, onPair = 
   const ends = new Set(payload.ends);
   const overview = createDrawing(payload.svg, payload, "Topology", press);
   const matrix = payload.matrix && createMatrix(payload.matrix, pickPair);
-  const [root, main, side] = [topoHtml("div"), topoHtml("div", "main"), topoHtml("div", "side")];
+  const [root, layout, main] = [topoHtml("div"), topoHtml("div", "layout"), topoHtml("div", "main")];
   const [status, opened, facts] = [topoHtml("p", "status"), topoHtml("div", "opened"), topoHtml("div", "facts")];
   let picks = [];
   let route = null;
@@ -258,15 +259,15 @@ export function mountTopology(element, payload, { onDevice = () => {}, onPair = 
   root.className = "gx-topo";
   // JupyterLab's own shortcuts would otherwise see the arrow keys first.
   root.dataset.lmSuppressShortcuts = "true";
-  root.style.setProperty("--gx-topo-comfortable", `${overview.naturalWidth * 0.72}px`);
+  layout.classList.toggle("gx-topo-small", overview.naturalWidth < 560);
+  layout.classList.toggle("gx-topo-wide", overview.naturalWidth > 1400);
+  layout.classList.toggle("gx-topo-folded", payload.trays.length > 0);
   status.setAttribute("aria-live", "polite");
   facts.setAttribute("role", "region");
   facts.setAttribute("aria-label", "Facts");
   main.append(overview.element, status, opened);
-  if (matrix) side.append(matrix.element);
-  // Under a wide drawing the facts run in columns. Under trays they would be too far from what was picked.
-  (matrix && !payload.trays.length ? main : side).append(facts);
-  root.append(main, side);
+  layout.append(main, ...(matrix ? [matrix.element] : []), facts);
+  root.append(layout);
   element.append(root);
   showPicks();
 

@@ -8,6 +8,7 @@ from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Part, Topology
 from gpuexplorer.core.units import format_bytes
 from gpuexplorer.views.topology.scene import grouped
+from gpuexplorer.views.topology.section import is_deduced
 from gpuexplorer.views.topology.wording import (
     KIND_NAMES,
     LINK_NAMES,
@@ -67,6 +68,8 @@ def part_facts(topology: Topology, parts: Sequence[Part]) -> dict[str, Any]:
         return {"title": parts_name(parts), "rows": rows, "unknown": []}
     part, known = parts[0], _known(parts[0])
     rows = [*known[:2], *_connections(topology, part), *known[2:]]
+    if is_deduced(topology, part.id):
+        rows.insert(0, ("Deduced", "The source does not list this part."))
     return {"title": part_name(part), "rows": rows, "unknown": _unknown(part)}
 
 

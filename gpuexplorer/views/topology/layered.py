@@ -69,7 +69,7 @@ def _frame_hosts(scene: Scene, section: Section) -> None:
 
 
 def _draw_other_links(scene: Scene, section: Section) -> None:
-    """Whatever fits no layer, such as NVLink to a CPU or an NVSwitch's PCIe port, goes straight between its ends."""
+    """Whatever fits no layer, such as an NVSwitch's PCIe port, goes straight between its ends."""
     rects = scene.rects()
     drawn = {index for wire in scene.wires for index in wire.links}
     for index, link in section.links.items():

@@ -8,6 +8,7 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.views.topology.legend import legend
 from gpuexplorer.views.topology.markup import element, rectangle, text, text_width
 from gpuexplorer.views.topology.scene import Rect
+from gpuexplorer.views.topology.section import is_deduced
 from gpuexplorer.views.topology.trays import MOST_UNFOLDED_GPUS
 
 _LEFT, _TOP = 44, 44
@@ -33,6 +34,15 @@ class _Cell:
         access = {"closed": "no peer access", "unknown": "peer access unknown"}.get(self.state, "peer access")
         atomics = "" if self.state == "closed" else _ATOMICS[self.atomics]
         return f"{self.relation}{', ' * bool(self.relation)}{access}{atomics}{': ' * bool(self.reason)}{self.reason}"
+
+
+def _founded_relation(topology: Topology, src: int, dst: int) -> str:
+    """nvidia-smi's word, unless it would rest on a PCIe tree that was only guessed, or span two hosts."""
+    a, b, word = topology.gpu(src), topology.gpu(dst), topology.relation(src, dst) or ""
+    if word.startswith("NV") or any({stated.a, stated.b} == {a.id, b.id} for stated in topology.stated_relations):
+        return word
+    guessed = any(is_deduced(topology, part) for gpu in (a, b) for part in topology.pcie_ancestors(gpu.id)[-1:])
+    return "" if guessed or a.host != b.host else word
 
 
 class Matrix:
@@ -68,7 +78,7 @@ class Matrix:
 
         def relation_of(src: int, dst: int, access: bool | None) -> str:
             if self._is_small:
-                return topology.relation(src, dst) or ""
+                return _founded_relation(topology, src, dst)
             # Walking the PCIe tree for every pair would take seconds.
             nvlinks = access and topology.nvlinks_between(ids[src], ids[dst])
             return f"NV{nvlinks}" if nvlinks else ""
@@ -133,4 +143,6 @@ class Matrix:
             )
         if words := cell.relation or {"unknown": "?", "open": "✓", "linked": "✓"}.get(cell.state, ""):
             marks.append(text("", words, x, y, min(14, (rect.width - 3) / text_width(words, 1))))
-        return element("g", f"cell {cell.state}", rectangle("face", rect, 3), *marks)
+        return element(
+            "g", f"cell {cell.state}{' wired' * cell.relation.startswith('NV')}", rectangle("face", rect, 3), *marks
+        )

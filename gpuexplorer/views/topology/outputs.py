@@ -11,12 +11,13 @@ from gpuexplorer.views.topology.legend import drawing_key, legend
 from gpuexplorer.views.topology.markup import element, image, rectangle, text, tooltip
 from gpuexplorer.views.topology.matrix import Matrix
 from gpuexplorer.views.topology.painting import Painter
-from gpuexplorer.views.topology.scene import Rect, Scene
+from gpuexplorer.views.topology.scene import Rect, Scene, around
 from gpuexplorer.views.topology.section import Section
 from gpuexplorer.views.topology.trays import Tray, fold, tray_scene
 from gpuexplorer.views.topology.wording import counted
 
-_MARGIN, _LEAST_WIDTH = 10, 380
+_MARGIN, _LEAST_WIDTH = 10, 440
+_WIDEST_BESIDE_MATRIX = 1400
 _END_OF_DRAWING_STYLES = "/* The page around the drawing. */"
 
 
@@ -47,11 +48,11 @@ def topology_svg(topology: Topology) -> str:
     """A completed topology and its peer-access matrix as one SVG file that needs nothing else."""
     elements, bounds = _drawing(topology, _overview(topology)[0])
     if len(topology.gpus) > 1:
-        matrix, left, top = Matrix(topology), bounds.right + 14, bounds.y + _MARGIN
+        matrix, beside = Matrix(topology), bounds.width <= _WIDEST_BESIDE_MATRIX
+        left, top = (bounds.right + 14, bounds.y + 34) if beside else (bounds.x + _MARGIN, bounds.bottom + 34)
         heading = text("title", "Peer access", 0, -14, 17, "start")
-        elements.append(element("g", "", heading, *matrix.elements, transform=f"translate({left:g} {top + 24:g})"))
-        height = max(bounds.height, matrix.bounds.height + 24 + 2 * _MARGIN)
-        bounds = Rect(bounds.x, bounds.y, bounds.width + 14 + matrix.bounds.width + _MARGIN, height)
+        elements.append(element("g", "", heading, *matrix.elements, transform=f"translate({left:g} {top:g})"))
+        bounds = around([bounds, Rect(left, top, matrix.bounds.width, matrix.bounds.height).grown(_MARGIN)])
     title = tooltip(f"Topology of a machine with {counted(len(topology.gpus), 'GPU')}")
     style = element("style", "", _drawing_styles())
     return image("image static", bounds, title, style, rectangle("paper", bounds, 8), *elements, role="img")

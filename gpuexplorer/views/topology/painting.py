@@ -2,12 +2,14 @@
 
 import math
 import re
+from urllib.parse import quote
 
 from gpuexplorer.core.hardware import link_gbps
-from gpuexplorer.core.parts import Bridge, Gpu, LinkKind
+from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.views.topology.markup import element, fitted, rectangle, text, text_width, tooltip
 from gpuexplorer.views.topology.scene import Box, Frame, Rect, Scene, Wire
+from gpuexplorer.views.topology.section import is_deduced
 from gpuexplorer.views.topology.wording import LINK_NAMES, is_degraded, links_details, part_name, parts_name
 
 _TITLE_SIZES = {"gpu": 23, "cpu": 20, "nvswitch": 17, "chip": 21, "small-chip": 13}
@@ -22,6 +24,7 @@ class Painter:
     def __init__(self, topology: Topology, scene: Scene) -> None:
         self._topology, self._scene = topology, scene
         self._most_gbps = max(map(self._gbps, scene.wires), default=0.0)
+        self._most_nvlinks = max(map(self._nvlink_count, scene.wires), default=0.0)
         self._widest = max(4.0, _WIDEST - sum(wire.crowded for wire in scene.wires) / 8)
         self.link_kinds = [kind for kind in LINK_NAMES if any(self._kind(wire) is kind for wire in scene.wires)]
         self.has_widths = len({self._gbps(wire) for wire in scene.wires} - {0}) > 1
@@ -51,15 +54,19 @@ class Painter:
         return all(self._topology.links[index].inferred for index in wire.links)
 
     def _is_deduced(self, box: Box) -> bool:
-        links = self._topology.links_of(box.parts[0])
-        is_bridge = isinstance(self._topology.parts[box.parts[0]], Bridge)
-        return is_bridge and bool(links) and all(link.inferred for link in links)
+        return is_deduced(self._topology, box.parts[0])
+
+    def _nvlink_count(self, wire: Wire) -> float:
+        links = (self._topology.links[index] for index in wire.links)
+        return sum(link.width or 0 for link in links if link.kind is LinkKind.NVLINK) / wire.paths
 
     def _width(self, wire: Wire) -> float:
         if self._kind(wire) is LinkKind.ON_CHIP:
             return _HAIRLINE
-        if (gbps := self._gbps(wire)) > 0:
-            return max(_THINNEST, self._widest * math.pow(gbps / self._most_gbps, 0.7))
+        # Where the speed of one NVLink is unknown, their number still ranks the wires.
+        for size, most in ((self._gbps(wire), self._most_gbps), (self._nvlink_count(wire), self._most_nvlinks)):
+            if size > 0:
+                return max(_THINNEST, self._widest * math.pow(size / most, 0.7))
         return min(_UNKNOWN_WIDTH, self._widest * 0.6)
 
     def _wire(self, wire: Wire) -> str:
@@ -89,12 +96,18 @@ class Painter:
     def _box(self, box: Box) -> str:
         parts, rect = [self._topology.parts[part] for part in box.parts], box.rect
         size, (x, y) = _TITLE_SIZES.get(box.style, _SMALL_SIZE), rect.centre
+        if box.style == "nic":
+            size = max(11, min(size, int((rect.width - 4) / (text_width(box.title, 1) or 1))))
         radius = min(8, rect.height / 4)
         words = [text("title", fitted(box.title, rect.width - 4, size), x, y - 9 * bool(box.subtitle), size)]
         if box.subtitle:
             words.append(
                 text(
-                    "subtitle", fitted(box.subtitle, rect.width - 8, _LABEL_SIZE, by_word=True), x, y + 15, _LABEL_SIZE
+                    "subtitle",
+                    fitted(box.subtitle, rect.width - 8, _LABEL_SIZE, by_word=box.style == "gpu"),
+                    x,
+                    y + 15,
+                    _LABEL_SIZE,
                 )
             )
         first = parts[0]
@@ -109,7 +122,7 @@ class Painter:
             rectangle("base", rect, radius),
             rectangle("face", rect, radius),
             *words,
-            data_key=box.key,
+            data_key=quote(box.key, safe=" ", errors="replace"),  # XML cannot carry every character of an id
         )
 
     def _frame(self, frame: Frame) -> str:

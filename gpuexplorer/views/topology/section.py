@@ -1,8 +1,9 @@
 """The share of a topology that one drawing shows: all of it, or one tray."""
 
+import re
 from collections.abc import Iterable
 
-from gpuexplorer.core.parts import Bridge, BridgeKind, Link, LinkKind
+from gpuexplorer.core.parts import Bridge, BridgeKind, Link, LinkKind, NumaNode
 from gpuexplorer.core.topology import Part, Topology
 from gpuexplorer.views.topology.scene import grouped
 
@@ -34,10 +35,25 @@ class Section:
         return list(dict.fromkeys(end for index in indices for end in (self.links[index].a, self.links[index].b)))
 
     def nvswitches(self, among: Iterable[str] | None = None) -> list[str]:
-        return [part_id for part_id in (self.parts if among is None else among) if is_nvswitch(self.parts[part_id])]
+        part_ids = self.parts if among is None else among
+        return sorted((part_id for part_id in part_ids if is_nvswitch(self.parts[part_id])), key=natural_order)
 
     def at(self, indices: Iterable[int]) -> list[Link]:
         return [self.links[index] for index in indices]
+
+
+def natural_order(name: str) -> str:
+    """A sort key that puts `mlx5_2` before `mlx5_10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
+
+
+def is_deduced(topology: Topology, part_id: str) -> bool:
+    """Whether a bridge or a NUMA node was added to complete the picture: the source says nothing of it."""
+    part, links = topology.parts.get(part_id), topology.links_of(part_id)
+    is_blank = (isinstance(part, Bridge) and not part.bus_id) or (
+        isinstance(part, NumaNode) and not (part.cpus or part.cpu_model or part.memory_bytes)
+    )
+    return is_blank and bool(links) and all(link.inferred for link in links)
 
 
 def is_nvswitch(part: Part) -> bool:

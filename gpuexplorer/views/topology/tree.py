@@ -1,19 +1,18 @@
 """Lays out the PCIe tree in rows. Every parent is a bar as wide as its children, so its wires drop straight down."""
 
-import re
 from dataclasses import dataclass, field
 
 from gpuexplorer.core.parts import Gpu, LinkKind, NumaNode
 from gpuexplorer.core.units import format_bytes
 from gpuexplorer.views.topology.markup import text_width
 from gpuexplorer.views.topology.scene import Box, Rect, Scene, Wire, grouped, line
-from gpuexplorer.views.topology.section import Section
+from gpuexplorer.views.topology.section import Section, natural_order
 from gpuexplorer.views.topology.wording import joined, kind_of, link_label, part_name, parts_name, short_model
 
 GPU_WIDTH, GPU_HEIGHT = 108, 58
 _NIC_WIDTH, _NIC_HEIGHT, _NIC_PITCH = 70, 24, 30
 _MOST_STACKED_NICS = 2
-_C2C_LANE, _WIRE_INSET = 46, 14
+_SIDE_LANE, _WIRE_INSET = 46, 14
 _BAR_HEIGHTS = {"cpu": 54, "pcie_root": 24, "pcie_switch": 28}
 _ROW_GAP, _LAST_ROW_GAP = 26, 40
 _COLUMN_GAP, _CPU_GAP, _HOST_GAP = 10, 36, 56
@@ -84,7 +83,7 @@ class Tree:
     def _order(self, branch: _Branch) -> tuple[float, str]:
         parts = [self._section.parts[part] for below in branch.walk() for part in below.parts]
         first_gpu = min((part.index for part in parts if isinstance(part, Gpu)), default=float("inf"))
-        return first_gpu, re.sub(r"\d+", lambda digits: digits[0].zfill(9), parts[0].id)
+        return first_gpu, natural_order(parts[0].id)
 
     def _rows(self) -> tuple[dict[int, float], float, float]:
         heights = {branch.row: _BAR_HEIGHTS[branch.kind] for branch in self._branches if branch.kind in _BAR_HEIGHTS}
@@ -98,7 +97,7 @@ class Tree:
 
     def _width(self, branch: _Branch) -> float:
         if branch.kind == "gpu":
-            return GPU_WIDTH + (_C2C_LANE if self._side_links(branch) else 0)
+            return GPU_WIDTH + (_SIDE_LANE if self._side_links(branch) else 0)
         if branch.kind == "nic column":
             return _NIC_WIDTH + (12 if len(branch.nics) > 1 else 0)
         least = _NIC_WIDTH if branch.kind != "cpu" else GPU_WIDTH if len(self.gpus) > 2 else 230
@@ -119,10 +118,10 @@ class Tree:
         child_x = (x + right - self._children_width(branch)) / 2
         for child in branch.children:
             child_x = self._place(child, child_x, y + height) + _COLUMN_GAP
-        lane = _C2C_LANE if branch.kind != "cpu" and self._ends_in_lane(branch) else 0
+        lane = _SIDE_LANE if branch.kind != "cpu" and self._ends_in_lane(branch) else 0
         rect = Rect(x, y, right - lane - x, height)
         self._add_box(branch, rect)
-        in_line = self._wires_aside and GPU_WIDTH <= rect.width <= GPU_WIDTH + _C2C_LANE
+        in_line = self._wires_aside and GPU_WIDTH <= rect.width <= GPU_WIDTH + _SIDE_LANE
         self._drop(branch, x + _WIRE_INSET if in_line else rect.centre[0], parent_bottom, y)
         return right
 
@@ -139,7 +138,7 @@ class Tree:
             label_y=self._gpu_y - 17,
         )
         if side_links:
-            lane_x, top = rect.right - _C2C_LANE / 2, _BAR_HEIGHTS["cpu"]
+            lane_x, top = rect.right - _SIDE_LANE / 2, _BAR_HEIGHTS["cpu"]
             label = link_label(self._section.at(side_links))
             path = line((lane_x, top), (lane_x, rect.y))
             self._scene.wires.append(Wire(side_links, path, (lane_x, (top + self._gpu_y) / 2), label))
@@ -168,9 +167,15 @@ class Tree:
         self._scene.extra_points.append((x + 4 + text_width(label, 13), bottom))
 
     def _side_links(self, branch: _Branch) -> tuple[int, ...]:
-        """The C2C links of a GPU that also hangs from PCIe."""
-        c2c = self._section.touching(branch.parts, LinkKind.C2C)
-        return tuple(index for index in c2c if index != self._uplinks.get(branch.parts[0]))
+        """A GPU's links straight to its CPU (C2C, or NVLink on POWER) besides the one that it hangs from."""
+        section = self._section
+        fast = section.touching(branch.parts, LinkKind.C2C, LinkKind.NVLINK)
+        return tuple(
+            index
+            for index in fast
+            if index != self._uplinks.get(branch.parts[0])
+            and any(isinstance(section.parts[end], NumaNode) for end in section.ends([index]))
+        )
 
     def _ends_in_lane(self, branch: _Branch) -> bool:
         while branch.children:
@@ -194,9 +199,7 @@ class Tree:
 def _cpu_titles(node: NumaNode) -> tuple[str, str]:
     title = part_name(node) + ("" if node.socket is None else f" · socket {node.socket}")
     memory = node.memory_bytes and format_bytes(node.memory_bytes)
-    return title, joined(
-        " · ", short_model(node.cpu_model), memory, node.cpus and f"CPUs {node.cpus}"
-    ) or "CPUs and memory"
+    return title, joined(" · ", short_model(node.cpu_model), memory, node.cpus and f"CPUs {node.cpus}") or "CPU, memory"
 
 
 def _folded(branches: list[_Branch]) -> _Branch:
