@@ -1,0 +1,17 @@
+"""What a notebook shows for a snapshot or a topology: a picture that needs no kernel."""
+
+from gpuexplorer.core.completion import completed
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.views.picture import snapshot_picture
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.topology import topology_svg
+from gpuexplorer.views.words import hardware_line
+
+
+def snapshot_bundle(snapshot: Snapshot) -> dict[str, str]:
+    return {"text/plain": repr(snapshot), "image/svg+xml": snapshot_picture(Survey(snapshot))}
+
+
+def topology_bundle(topology: Topology) -> dict[str, str]:
+    return {"text/plain": f"<Topology: {hardware_line(topology)}>", "image/svg+xml": topology_svg(completed(topology))}

@@ -1,0 +1,106 @@
+"""A probe's heatmap or curves as an ordinary plotly figure."""
+
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.measurement import Measurement, Status
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import format_bytes
+from gpuexplorer.views.charts import Chart, group_cells, path_label
+from gpuexplorer.views.palette import LINES, LOOKS, OFF_SCALE, scale_for
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.words import end_label, format_figure
+
+MAX_LABELLED_ENDS = 16
+
+_Figures = Callable[[int], float | None]
+
+
+def figure(snapshot: Snapshot, probe: str, *, series: str | None = None, percent: bool = False) -> go.Figure:
+    """A heatmap of one probe, or its curves if it has several sizes.
+
+    `series` picks among a probe's matrices, by default the first. `percent` shows shares of each path's ceiling.
+    """
+    chart = _find_chart(Survey(snapshot), probe, series)
+    if percent and chart.digest().percent is None:
+        raise ExplorerError(f"No ceiling is known for any cell of {probe}, so it has no per cent. Leave `percent` out.")
+    figures, unit = (chart.percent, "% of ceiling") if percent else (chart.value, chart.unit)
+    drawn = _curves(chart, figures, unit) if chart.is_curve else _heatmap(chart, figures, unit)
+    subtitle = f"{', '.join(chart.origins)}; {unit}, {chart.convention}"
+    return drawn.update_layout(
+        title={"text": _text(chart.title), "subtitle": {"text": subtitle}}, template="plotly_white"
+    )
+
+
+def _find_chart(survey: Survey, probe: str, series: str | None) -> Chart:
+    snapshot = survey.snapshot
+    cells = tuple(each for each in snapshot.measurements if each.probe == probe)
+    if not cells:
+        raise unknown_name("measured probe", probe, dict.fromkeys(each.probe for each in snapshot.measurements))
+    charts = list(group_cells(cells, snapshot.probes, survey.router))
+    for chart in charts:
+        if series in (None, chart.series):
+            return chart
+    raise unknown_name("series", series, filter(None, (chart.series for chart in charts)))
+
+
+def _heatmap(chart: Chart, figures: _Figures, unit: str) -> go.Figure:
+    rows, columns = ({end: at for at, end in enumerate(ends)} for ends in (chart.rows, chart.columns))
+    layers: dict[str, dict[str, list[list[Any]]]] = {}
+    for position, cell in enumerate(chart.cells):
+        value = figures(position)
+        look = Status.OK if value is not None and unit != chart.unit else chart.look(position)
+        if look == Status.OK and value is None:
+            look = OFF_SCALE
+        if look not in layers:
+            layers[look] = {name: [[None] * len(columns) for _ in rows] for name in ("z", "text", "hovertext")}
+        words = "" if value is None else format_figure(value)
+        outcome = f"{words} {unit}" if words else f"{look}: {_reason(cell)}"
+        row, column = rows[cell.src], columns[cell.dst]
+        layers[look]["z"][row][column] = value if look == Status.OK else 1
+        layers[look]["text"][row][column] = words or LOOKS[look][1]
+        layers[look]["hovertext"][row][column] = _text(f"{path_label(cell)}: {outcome}")
+    drawn = go.Figure()
+    for look, grids in sorted(layers.items(), key=lambda layer: layer[0] != Status.OK):
+        on_scale = look == Status.OK
+        drawn.add_heatmap(
+            **grids,
+            name=str(look),
+            x=[_text(end_label(end)) for end in columns],
+            y=[_text(end_label(end)) for end in rows],
+            colorscale=scale_for(chart.unit) if on_scale else [LOOKS[look][0]] * 2,
+            zmin=0,
+            zmax=max((value or 0 for row in grids["z"] for value in row), default=1),
+            showscale=on_scale,
+            colorbar={"title": {"text": unit}},
+            texttemplate="%{text}" if max(len(rows), len(columns)) <= MAX_LABELLED_ENDS else None,
+            hoverinfo="text",
+            hoverongaps=False,
+            xgap=1,
+            ygap=1,
+        )
+    axis = {"type": "category", "showgrid": False}
+    return drawn.update_xaxes(title="to", **axis).update_yaxes(title="from", autorange="reversed", **axis)
+
+
+def _curves(chart: Chart, figures: _Figures, unit: str) -> go.Figure:
+    drawn = go.Figure(layout={"colorway": LINES})
+    for name, positions in chart.curves().items():
+        sizes_bytes = [chart.cells[position].size_bytes for position in positions]
+        drawn.add_scatter(x=sizes_bytes, y=list(map(figures, positions)), name=_text(name), mode="lines+markers")
+    ticks = chart.size_ticks()
+    drawn.update_xaxes(title="size", type="log", tickvals=ticks, ticktext=list(map(format_bytes, ticks)))
+    return drawn.update_yaxes(title=unit, type="linear" if chart.unit == "GB/s" else "log", rangemode="tozero")
+
+
+def _reason(cell: object) -> str:
+    return (cell.reason if isinstance(cell, Measurement) else None) or "no ceiling is known"
+
+
+def _text(words: str) -> str:
+    """plotly reads tags and entities in any text."""
+    return escape(words, quote=False)

@@ -1,0 +1,59 @@
+"""A summary to paste into a bug report."""
+
+import re
+from collections import Counter
+
+from gpuexplorer.core.measurement import Status
+from gpuexplorer.core.redaction import redacted
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.views.charts import Chart, Digest
+from gpuexplorer.views.summary import problems, range_words, software_line, source_line, status_line
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.words import counted, format_figure, hardware_line, snapshot_title
+
+_COLUMNS = ("Probe", "Median", "Range", "Unit", "Of ceiling", "Slowest", "Without a figure", "Origin")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
+    """The machine and one row a probe, as Markdown. `redact` removes host names, UUIDs, serials and file names."""
+    survey = Survey(snapshot)
+    if redact:
+        survey = Survey(snapshot := redacted(snapshot))
+    facts = [hardware_line(snapshot.topology), software_line(snapshot), *map(source_line, snapshot.sources)]
+    blocks = [
+        f"### {_text(snapshot_title(snapshot))} ({', '.join(snapshot.origins)})",
+        _bullets([*facts, status_line(snapshot), *snapshot.notes, *snapshot.topology.notes]),
+    ]
+    if failures := problems(survey):
+        blocks += ["**Problems**", _bullets(failures)]
+    digests = [(chart, chart.digest()) for chart in survey.charts]
+    if rows := [_row(chart, digest) for chart, digest in digests if digest.middle is not None]:
+        lines = [_COLUMNS, ("---",) * len(_COLUMNS), *(map(_text, row) for row in rows)]
+        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    if reasons := Counter(digest.reason for _, digest in digests if digest.middle is None):
+        blocks += ["**No figures**", _bullets([f"{counted(n, 'result')}: {why}" for why, n in reasons.items()])]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _row(chart: Chart, digest: Digest) -> tuple[str, ...]:
+    return (
+        " ".join(filter(None, [chart.probe.name, chart.series])),
+        "by size" if chart.is_curve else format_figure(digest.middle or 0.0),
+        range_words(digest),
+        f"{chart.unit}, {chart.convention}",
+        "" if digest.percent is None else f"{digest.percent:.0f}%",
+        digest.slowest or "",
+        ", ".join(f"{count} {status}" for status, count in digest.statuses.items() if status != Status.OK),
+        ", ".join(chart.origins),
+    )
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines if line)
+
+
+def _text(words: str) -> str:
+    """One line that Markdown shows as it is."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in words)
+    return _MARKUP.sub(r"\\\g<0>", printable)

@@ -1,0 +1,42 @@
+"""The colours of heatmaps and curves, for the browser, plotly figures and static pictures alike."""
+
+from gpuexplorer.core.measurement import Origin, Status
+
+# Viridis, reversed and without its darkest end. It darkens steadily, so it survives colour blindness and grey print.
+SLOW_TO_FAST = ("#fde725", "#addc30", "#5ec962", "#28ae80", "#21918c", "#2c728e", "#3b528b")
+
+# Okabe and Ito's set for colour-blind readers.
+LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+
+PENDING = "pending"
+OFF_SCALE = "off scale"  # a figure that would wash out the others, or that has no per cent
+
+# A fill and a mark for each cell that the scale does not colour. The marks tell them apart without colour.
+LOOKS: dict[str, tuple[str, str]] = {
+    OFF_SCALE: ("#d9d2e9", "?"),
+    PENDING: ("#eef0f3", "…"),
+    Status.UNSUPPORTED: ("#c5cad3", "n/a"),
+    Status.CANCELLED: ("#e6dccb", "■"),
+    Status.FAILED: ("#d55e00", "✕"),
+    Status.CORRUPT: ("#a3005c", "≠"),
+}
+
+ORIGIN_COLOURS = {Origin.MEASURED: "#0b7a4b", Origin.IMPORTED: "#1f63c6", Origin.MODELLED: "#a85400"}
+
+
+def scale_for(unit: str) -> tuple[str, ...]:
+    """Colours from zero to the largest figure. Yellow is slow, whether that is a low rate or a long time."""
+    return SLOW_TO_FAST if unit == "GB/s" else SLOW_TO_FAST[::-1]
+
+
+def colour_at(scale: tuple[str, ...], share: float) -> str:
+    position = min(max(share, 0.0), 1.0) * (len(scale) - 1)
+    below = min(int(position), len(scale) - 2)
+    channels = zip(bytes.fromhex(scale[below][1:]), bytes.fromhex(scale[below + 1][1:]), strict=True)
+    return "#" + bytes(round(low + (high - low) * (position - below)) for low, high in channels).hex()
+
+
+def ink_on(fill: str) -> str:
+    """Dark or light text, whichever reads better on a fill."""
+    red, green, blue = bytes.fromhex(fill[1:])
+    return "#111111" if 0.299 * red + 0.587 * green + 0.114 * blue > 125 else "#ffffff"

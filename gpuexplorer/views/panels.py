@@ -1,0 +1,77 @@
+"""The panels of the dashboard and the report.
+
+To add one, write widgets/NAME-panel.js, which exports `mount(element, {store, data})`, and give it a row here.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.views import palette
+from gpuexplorer.views.charts import by_interest
+from gpuexplorer.views.summary import method_data, summary_data
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.topology import topology_payload
+from gpuexplorer.views.words import hardware_line, snapshot_title
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    title: str
+    data: Callable[[Survey], Any] | None = None  # made when a source opens and when a run ends; None hides the panel
+    column: Literal["left", "right", "both"] = "both"
+    needs_kernel: bool = False
+
+
+PANELS = {
+    panel.name: panel
+    for panel in (
+        Panel("source", "", needs_kernel=True),
+        Panel("run", "", needs_kernel=True),
+        Panel("topology", "Topology", lambda survey: topology_payload(survey.completed), "left"),
+        Panel("heatmap", "", column="right"),
+        Panel("traffic", "Live traffic", needs_kernel=True),
+        Panel("summary", "Summary", summary_data),
+        Panel("results", "Results"),
+        Panel("code", "In Python", needs_kernel=True),
+        Panel("method", "Method", method_data),
+    )
+}
+
+DASHBOARD = tuple(name for name in PANELS if name != "method")
+REPORT = tuple(dict.fromkeys(["summary", *(name for name, panel in PANELS.items() if not panel.needs_kernel)]))
+
+
+def find_panels(names: str | Iterable[str]) -> list[Panel]:
+    wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not wanted:
+        raise ExplorerError(f"Name at least one panel. Choose from {', '.join(PANELS)}.")
+    for name in wanted:
+        if not isinstance(name, str) or name not in PANELS:
+            raise unknown_name("panel", name, PANELS)
+    return [PANELS[name] for name in dict.fromkeys(wanted)]
+
+
+def scene(survey: Survey, panels: Iterable[Panel]) -> dict[str, Any]:
+    """All that the browser shows of a snapshot, apart from the charts, which are in the journal."""
+    snapshot = survey.snapshot
+    return {
+        "title": snapshot_title(snapshot),
+        "hardware": hardware_line(snapshot.topology),
+        "origins": snapshot.origins,
+        "warnings": snapshot.notes,
+        "links": [(link.a, link.b) for link in survey.completed.links],
+        "interest": [(chart.probe.name, chart.series) for chart in by_interest(survey.charts)],
+        "palette": {
+            "looks": {str(look): style for look, style in palette.LOOKS.items()},
+            "lines": palette.LINES,
+            "origins": {str(origin): colour for origin, colour in palette.ORIGIN_COLOURS.items()},
+        },
+        "panels": [
+            {"name": panel.name, "title": panel.title, "column": panel.column, "data": data}
+            for panel in panels
+            if (data := panel.data(survey) if panel.data else {}) is not None
+        ],
+    }

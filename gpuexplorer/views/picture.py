@@ -1,0 +1,60 @@
+"""A whole snapshot as one static SVG."""
+
+import re
+from textwrap import shorten
+
+from gpuexplorer.views import sketches
+from gpuexplorer.views.charts import by_interest
+from gpuexplorer.views.palette import ORIGIN_COLOURS
+from gpuexplorer.views.sketches import INK, Label, Sketch, sketch_chart
+from gpuexplorer.views.summary import headlines, status_line
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.templating import render
+from gpuexplorer.views.topology import topology_svg
+from gpuexplorer.views.words import hardware_line, snapshot_title
+
+_MARGIN = 20
+_WIDTH = 2 * sketches.WIDTH + 3 * _MARGIN
+_MOST_CHARTS = 4
+
+
+def snapshot_picture(survey: Survey) -> str:
+    """The origin, the headline figures, the topology and the most telling charts."""
+    head = _head(survey)
+    drawing = topology_svg(survey.completed)
+    width, height = (float(re.findall(rf'\s{side}="([\d.]+)"', drawing)[0]) for side in ("width", "height"))
+    scale = min(1.0, (_WIDTH - 2 * _MARGIN) / width)
+    placed: list[tuple[float, float, Sketch]] = [(_MARGIN, 0, head)]
+    y = head.height + height * scale + _MARGIN
+    worth_drawing = [chart for chart in by_interest(survey.charts)[:_MOST_CHARTS] if len(chart.cells) > 1]
+    charts = [sketch_chart(chart) for chart in worth_drawing]
+    for first in range(0, len(charts), 2):
+        row = charts[first : first + 2]
+        placed += [(_MARGIN + at * (sketches.WIDTH + _MARGIN), y, sketch) for at, sketch in enumerate(row)]
+        y += max(sketch.height for sketch in row)
+    topology = {"svg": drawing, "scale": scale, "x": (_WIDTH - width * scale) / 2, "y": head.height}
+    return render("picture.svg", width=_WIDTH, height=round(y), drawing=topology, placed=placed)
+
+
+def _head(survey: Survey) -> Sketch:
+    snapshot, head = survey.snapshot, Sketch(height=72)
+    head.labels += [
+        Label(0, 34, snapshot_title(snapshot)[:56], "start", INK, 20),
+        Label(0, 55, f"{hardware_line(snapshot.topology)}. {status_line(snapshot)}", "start", size=13),
+    ]
+    for at, origin in enumerate(snapshot.origins, 1):
+        x = _WIDTH - 2 * _MARGIN - at * 96
+        head.box(ORIGIN_COLOURS[origin], x + 6, 16, 90, 24)
+        head.labels.append(Label(x + 51, 33, origin, fill="#ffffff", size=14))
+    for note in snapshot.notes[:3]:
+        head.labels.append(Label(0, head.height + 2, shorten(note, 150), "start", size=12))
+        head.height += 18
+    tiles = headlines(survey)
+    for at, tile in enumerate(tiles):
+        step = (_WIDTH - 2 * _MARGIN) / max(len(tiles), 4)
+        head.labels += [
+            Label(at * step, head.height + 14, shorten(tile.label, int(step / 6), placeholder="…"), "start", size=12),
+            Label(at * step, head.height + 38, f"{tile.figure} {tile.unit}", "start", INK, 20),
+        ]
+    head.height += 58 if tiles else 0
+    return head

@@ -1,0 +1,129 @@
+"""A chart as plain shapes, for the SVG that GitHub, nbconvert and a printer show."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from gpuexplorer.core.ends import split_end
+from gpuexplorer.core.measurement import Status
+from gpuexplorer.core.units import format_bytes
+from gpuexplorer.views.charts import Chart
+from gpuexplorer.views.palette import LINES, LOOKS, colour_at, ink_on, scale_for
+from gpuexplorer.views.words import end_label, format_figure
+
+WIDTH = 440
+INK, MUTED = "#1b2330", "#5b6675"
+
+_LEFT, _TOP, _PLOT_WIDTH, _CURVE_HEIGHT = 64, 76, 360, 200
+_COLOUR_STEPS = 48
+
+
+@dataclass(frozen=True)
+class Label:
+    x: float
+    y: float
+    text: str
+    anchor: str = "middle"
+    fill: str = MUTED
+    size: int = 11
+
+
+@dataclass
+class Sketch:
+    height: float = 0
+    fills: defaultdict[str, str] = field(default_factory=lambda: defaultdict(str))  # path data by colour
+    lines: list[tuple[str, str]] = field(default_factory=list)  # a colour and path data
+    labels: list[Label] = field(default_factory=list)
+
+    def box(self, colour: str, x: float, y: float, width: float, height: float) -> None:
+        self.fills[colour] += f"M{x:.5g} {y:.5g}h{width:.4g}v{height:.4g}h{-width:.4g}z"
+
+
+def sketch_chart(chart: Chart) -> Sketch:
+    sketch = Sketch()
+    subtitle = f"{', '.join(chart.origins) or 'pending'}; {chart.unit}, {chart.convention}"
+    size = 13 if len(chart.title) < 64 else 10
+    sketch.labels += [Label(0, 16, chart.title, "start", INK, size), Label(0, 33, subtitle, "start")]
+    (_draw_curves if chart.is_curve else _draw_heatmap)(sketch, chart)
+    return sketch
+
+
+def _draw_heatmap(sketch: Sketch, chart: Chart) -> None:
+    rows, columns = ({end: at for at, end in enumerate(ends)} for ends in (chart.rows, chart.columns))
+    width, height = min(72, _PLOT_WIDTH / len(columns)), min(28, _PLOT_WIDTH / len(rows))
+    gap = 1 if min(width, height) > 12 else 0
+    scale, high = scale_for(chart.unit), chart.digest().high
+    shades = [colour_at(scale, step / _COLOUR_STEPS) for step in range(_COLOUR_STEPS + 1)]
+    stretches: list[tuple[str, int, int, int]] = []  # alike neighbours are one box, which keeps large matrices small
+    for row, column, at in sorted((rows[cell.src], columns[cell.dst], at) for at, cell in enumerate(chart.cells)):
+        look, value = chart.look(at), chart.value(at)
+        step = round(_COLOUR_STEPS * max(value or 0, 0) / (high or 1))
+        fill, mark = (shades[min(max(step, 0), _COLOUR_STEPS)], "") if look == Status.OK else LOOKS[look]
+        if not gap and stretches and stretches[-1][:2] == (fill, row) and stretches[-1][3] == column:
+            stretches[-1] = (fill, row, stretches[-1][2], column + 1)
+        else:
+            stretches.append((fill, row, column, column + 1))
+        if width >= 22 and height >= 12:
+            x, y = _LEFT + (column + 0.5) * width, _TOP + (row + 0.5) * height + 3
+            text = mark if value is None else format_figure(value)
+            sketch.labels.append(Label(x, y, text, fill=ink_on(fill), size=11 if width > 36 else 8))
+    for fill, row, start, stop in stretches:
+        sketch.box(fill, _LEFT + start * width, _TOP + row * height, (stop - start) * width - gap, height - gap)
+    for at in range(0, len(rows), math.ceil(13 / height)):
+        sketch.labels.append(Label(_LEFT - 6, _TOP + (at + 0.5) * height + 3, end_label(chart.rows[at]), "end"))
+    for at in range(0, len(columns), math.ceil(18 / width)):
+        number = split_end(end := chart.columns[at])[1]
+        text = end_label(end) if width >= 44 or number is None else str(number)
+        sketch.labels.append(Label(_LEFT + (at + 0.5) * width, _TOP - 6, text))
+    sketch.labels += [Label(_LEFT - 6, _TOP - 6, "from", "end", INK), Label(_LEFT, _TOP - 22, "to", "start", INK)]
+    sketch.height = _TOP + len(rows) * height + 14
+    _draw_key(sketch, chart, shades, high)
+
+
+def _draw_key(sketch: Sketch, chart: Chart, shades: list[str], high: float | None) -> None:
+    x, y = _LEFT, sketch.height
+    if high is not None:
+        for at, shade in enumerate(shades[::2]):
+            sketch.box(shade, x + at * 4, y, 4, 9)
+        sketch.labels += [Label(x - 6, y + 8, "0", "end"), Label(x + 106, y + 8, format_figure(high), "start")]
+        x += 150
+    for look in sorted({chart.look(at) for at in range(len(chart.cells))} - {Status.OK}):
+        if x > WIDTH - 90:
+            x, y = _LEFT, y + 15
+        sketch.box(LOOKS[look][0], x, y, 9, 9)
+        sketch.labels.append(Label(x + 13, y + 8, look, "start"))
+        x += 92
+    sketch.height = y + 26
+
+
+def _draw_curves(sketch: Sketch, chart: Chart) -> None:
+    points = {
+        name: [(size, value) for at in positions if (size := chart.cells[at].size_bytes) and (value := chart.value(at))]
+        for name, positions in chart.curves().items()
+    }
+    points = {name: [each for each in curve if min(each) > 0] for name, curve in points.items()}
+    sketch.height = _TOP + _CURVE_HEIGHT + 40
+    everything = [point for curve in points.values() for point in curve]
+    if not everything:
+        return
+    sizes, values = zip(*everything, strict=True)
+    rate = chart.unit == "GB/s"  # times span decades, so their axis is logarithmic
+    low, high = 0.0 if rate else min(values), max(values)
+
+    def x_of(size: float) -> float:
+        return _LEFT + _PLOT_WIDTH * 0.95 * math.log(size / min(sizes)) / (math.log(max(sizes) / min(sizes)) or 1)
+
+    def y_of(value: float) -> float:
+        share = value / high if rate else math.log(value / low) / (math.log(high / low) or 1)
+        return _TOP + _CURVE_HEIGHT * (1 - share)
+
+    for value in (low, high / 2 if rate else math.sqrt(low * high), high):
+        sketch.box("#dde1e7", _LEFT, y_of(value), _PLOT_WIDTH, 1)
+        sketch.labels.append(Label(_LEFT - 6, y_of(value) + 4, format_figure(value), "end"))
+    ticks = [size for size in chart.size_ticks() if min(sizes) <= size <= max(sizes)]
+    sketch.labels += [Label(x_of(size), _TOP + _CURVE_HEIGHT + 18, format_bytes(size)) for size in ticks]
+    for at, (name, curve) in enumerate(points.items()):
+        colour = LINES[at % len(LINES)]
+        sketch.lines.append((colour, "M" + "L".join(f"{x_of(size):.1f} {y_of(value):.1f}" for size, value in curve)))
+        if at < len(LINES):
+            sketch.labels.append(Label(_LEFT + 120 * (at % 3), _TOP - 24 + 13 * (at // 3), name, "start", colour))

@@ -1,0 +1,118 @@
+"""A snapshot's headline figures and its method, for the dashboard, the report and Markdown."""
+
+from collections import Counter
+from typing import Any
+
+from gpuexplorer.core.ends import HOST, gpu_index
+from gpuexplorer.core.measurement import Convention, Status
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.units import format_bytes
+from gpuexplorer.views.charts import Chart, Digest
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.words import format_figure
+
+_HEADLINES = {
+    ("host", "gpu", "GB/s"): "Host to GPU",
+    ("gpu", "host", "GB/s"): "GPU to host",
+    ("gpu", "gpu", "GB/s"): "GPU to GPU",
+    ("gpu", "itself", "GB/s"): "Within one GPU",
+    ("gpu", "gpu", "ns"): "Latency to a peer",
+    ("host", "gpu", "ns"): "Latency to the host",
+}
+
+
+class Headline(Record, frozen=True):
+    label: str
+    figure: str
+    unit: str
+    detail: str
+    probe: str
+    series: str
+
+
+def headlines(survey: Survey) -> list[Headline]:
+    """For each kind of path, the median cell of its fastest plain probe. Failing those, the first charts."""
+    drawn = [(chart, digest) for chart in survey.charts if (digest := chart.digest()).middle is not None]
+    kinds: dict[str | None, list[tuple[Chart, Digest]]] = {}
+    for chart, digest in drawn:
+        kinds.setdefault(_headline_label(chart), []).append((chart, digest))
+    best = {label: max(kinds[label], key=_speed) for label in _HEADLINES.values() if label in kinds}
+    best = best or {chart.title: (chart, digest) for chart, digest in drawn[:4]}
+    return [_headline(label, chart, digest) for label, (chart, digest) in best.items()]
+
+
+def status_line(snapshot: Snapshot) -> str:
+    counts = Counter(measurement.status for measurement in snapshot.measurements)
+    words = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+    return f"Cells: {words}." if words else "There are no measurements."
+
+
+def problems(survey: Survey) -> list[str]:
+    """A line for each chart in which a copy failed or delivered wrong bytes."""
+    lines = []
+    for chart in survey.charts:
+        for status in (Status.CORRUPT, Status.FAILED):
+            cells = [cell for at, cell in enumerate(chart.cells) if chart.look(at) == status]
+            if cells:
+                lines.append(f"{chart.title}: {len(cells):,} {status}. {getattr(cells[0], 'reason', '')}")
+    return lines
+
+
+def range_words(digest: Digest) -> str:
+    if digest.low is None or digest.high is None:
+        return ""
+    return " to ".join(dict.fromkeys(map(format_figure, (digest.low, digest.high))))
+
+
+def source_line(source: Source) -> str:
+    took = source.duration_s is not None and f"took {source.duration_s:.2f} s"
+    options = [f"{name}={value}" for name, value in source.options.items()]
+    details = ", ".join(filter(None, [source.created, took, *options]))
+    return f"{source.label}: {source.origin}, from {source.tool}" + (f" ({details})" if details else "")
+
+
+def software_line(snapshot: Snapshot) -> str:
+    versions = {"Driver": snapshot.topology.driver_version, "CUDA": snapshot.topology.cuda_version}
+    return ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+
+
+def summary_data(survey: Survey) -> dict[str, Any] | None:
+    if not survey.snapshot.measurements:
+        return None
+    return {"headlines": headlines(survey), "statuses": status_line(survey.snapshot), "problems": problems(survey)}
+
+
+def method_data(survey: Survey) -> dict[str, Any]:
+    probes: dict[str, tuple[str, ...]] = {}
+    for chart in survey.charts:
+        sizes = sorted({cell.size_bytes for cell in chart.cells if cell.size_bytes})
+        span = " to ".join(dict.fromkeys(map(format_bytes, sizes[:1] + sizes[-1:])))
+        if chart.digest().middle is not None:
+            probes.setdefault(chart.probe.name, (chart.probe.name, chart.probe.description, span, chart.convention))
+    sources = [*map(source_line, survey.snapshot.sources), software_line(survey.snapshot)]
+    return {"sources": list(filter(None, sources)), "probes": list(probes.values())}
+
+
+def _headline_label(chart: Chart) -> str | None:
+    if chart.is_curve or chart.probe.contended or chart.convention not in (Convention.ONE_WAY, Convention.CHASE):
+        return None
+    cell = next((cell for cell in chart.cells if cell.src != cell.dst), chart.cells[0])
+    src, dst = (HOST if end == HOST else "" if gpu_index(end) is None else "gpu" for end in (cell.src, cell.dst))
+    return _HEADLINES.get((src, "itself" if cell.src == cell.dst else dst, chart.unit))
+
+
+def _speed(candidate: tuple[Chart, Digest]) -> float:
+    chart, digest = candidate
+    return (digest.middle or 0.0) * (1 if chart.unit == "GB/s" else -1)
+
+
+def _headline(label: str, chart: Chart, digest: Digest) -> Headline:
+    figure = format_figure((digest.high if chart.is_curve else digest.middle) or 0.0)
+    if chart.is_curve:
+        detail = f"at most; {range_words(digest)} by size"
+    elif digest.slowest:
+        detail = f"median of {range_words(digest)}; slowest {digest.slowest}"
+    else:
+        detail = "" if digest.percent is None else f"{digest.percent:.0f}% of the ceiling"
+    return Headline(label, figure, chart.unit, detail, chart.probe.name, chart.series)

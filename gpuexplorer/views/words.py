@@ -1,0 +1,88 @@
+"""How ends, figures and copies are put into words."""
+
+from collections import Counter
+
+from gpuexplorer.core.ends import ALL, HOST, split_end
+from gpuexplorer.core.experiment import Engine
+from gpuexplorer.core.measurement import SUMMED_SERIES, Cell, Convention, Measurement, ProbeInfo
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import format_bytes
+from gpuexplorer.probes.wording import ENGINE_WORDS
+
+_END_KINDS = {"gpu": "GPU", "numa": "NUMA", "rank": "rank"}
+_SERIES = {
+    SUMMED_SERIES: "both directions summed",
+    **{f"{verb}1": "first direction" for verb in ("read", "write")},
+    **{f"{verb}2": "second direction" for verb in ("read", "write")},
+}
+_ENGINES: dict[str | None, str] = {str(engine): words for engine, words in ENGINE_WORDS.items()}
+
+
+def end_label(end: str) -> str:
+    kind, index = split_end(end)
+    return end if index is None else f"{_END_KINDS[kind]} {index}"
+
+
+def series_label(series: str) -> str:
+    return _SERIES.get(series, series)
+
+
+def format_figure(value: float) -> str:
+    """Three significant digits, or every whole one."""
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def snapshot_title(snapshot: Snapshot) -> str:
+    labels = list(dict.fromkeys(source.label for source in snapshot.sources))
+    return f"{labels[0]} and {len(labels) - 1} more" if len(labels) > 2 else " and ".join(labels) or "Snapshot"
+
+
+def hardware_line(topology: Topology) -> str:
+    models = Counter(gpu.name for gpu in topology.gpus)
+    gpus = [
+        f"{count} \N{MULTIPLICATION SIGN} {name}" if name else counted(count, "GPU") for name, count in models.items()
+    ]
+    others = [(len(topology.numa_nodes), "NUMA node"), (len(topology.nics), "NIC")]
+    words = [*gpus, *(counted(count, noun) for count, noun in others if count)]
+    if not gpus and topology.numa_nodes:
+        words += filter(None, [topology.numa_nodes[0].cpu_model])
+    return ", ".join(words) or "The source does not describe its hardware"
+
+
+def copy_sentence(cell: Cell, probe: ProbeInfo) -> str:
+    """What was done for a cell. `{src}` and `{dst}` stand for its ends, so that a whole matrix shares one sentence."""
+    src, dst = _place(cell.src, "{src}"), _place(cell.dst, "{dst}")
+    size = format_bytes(cell.size_bytes) if cell.size_bytes else "data"
+    convention = probe.convention_of(cell.series)
+    if convention is Convention.CHASE:
+        memory = src if cell.src == HOST else f"the memory of {src}"
+        return (
+            f"One thread of {dst} followed a chain of pointers through {f'{size} of ' * bool(cell.size_bytes)}{memory}."
+        )
+    if convention in (Convention.BUS, Convention.ALGORITHM):
+        return f"The ranks ran a collective on {size}."
+    if convention is Convention.DUPLEX_SUMMED:
+        path = f"each way between {src} and {dst}"
+    else:
+        path = f"within {src}" if cell.src == cell.dst != ALL else f"from {src} to {dst}"
+    loops = cell.loops if isinstance(cell, Measurement) else None
+    repeats = f", {loops} times in each sample" if loops and loops > 1 else ""
+    issuer = _issuer(cell)
+    return f"{issuer} copied {size} {path}{repeats}." if issuer else f"The tool sent {size} {path}{repeats}."
+
+
+def _place(end: str, placeholder: str) -> str:
+    return {HOST: "host memory", ALL: "all GPUs"}.get(end, placeholder)
+
+
+def _issuer(cell: Cell) -> str | None:
+    if cell.initiator is None:
+        return None
+    who = {cell.dst: "{dst}", cell.src: "{src}", ALL: "each GPU"}.get(cell.initiator, end_label(cell.initiator))
+    engine = "driver" if cell.engine == Engine.STAGED else _ENGINES.get(cell.engine)
+    return f"The {engine} of {who}" if engine else who[0].upper() + who[1:]

@@ -1,0 +1,1 @@
+"""The notebook widgets: state and wiring. What they show is made in `views`."""

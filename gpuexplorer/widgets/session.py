@@ -1,0 +1,191 @@
+"""What a dashboard does: opening sources, running probes, and keeping the screen up to date."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.samples import sample_names
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.engine.run import Run
+from gpuexplorer.formats.loading import MAX_OUTPUT_BYTES
+from gpuexplorer.machines.model import model_names
+from gpuexplorer.views.charts import Chart, group_cells
+from gpuexplorer.views.journal import Journal
+from gpuexplorer.views.panels import DASHBOARD, Panel, find_panels, scene
+from gpuexplorer.widgets.picker import opening_probes, picker_data
+from gpuexplorer.widgets.screen import Screen
+from gpuexplorer.widgets.subjects import THIS_MACHINE, MachineSubject, Subject, connected, named_subject
+
+_TICK_S = 0.05  # cells are sent in batches, far below Jupyter's limit on messages a second
+
+
+class Session:
+    """Slow work runs in the background, one task after another. No thread is left while there is none."""
+
+    def __init__(self, screen: Screen, subject: Subject, panels: list[Panel] | None) -> None:
+        self.subject = subject
+        self._screen = screen
+        self._panels = panels
+        self._opened: dict[str, Subject] = {}
+        self._following: tuple[Subject, Run] | None = None
+        self._task: threading.Thread | None = None
+        self._stop = threading.Event()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if following := self._following:
+            return following[0].with_run(following[1].snapshot())
+        return self.subject.survey.snapshot
+
+    def remember(self, subject: Subject) -> None:
+        """Keep a subject's results for when it is chosen again, under a name that no other has."""
+        name, count = subject.name, 1
+        while self._opened.setdefault(subject.name, subject) is not subject:
+            count += 1
+            subject.name = f"{name} ({count})"
+
+    def begin(self, run: Run | None = None) -> None:
+        """Show the subject, and follow a run on it if there is or should be one."""
+        self.remember(self.subject)
+        self._screen.show(scene=self._scene(), journal=self._journal(self.subject.survey.charts))
+        if run:
+            self._submit("Measuring", lambda stop: self._follow(run, stop))
+        elif probes := self._opening_probes():
+            self.run(probes, {})
+
+    def open(self, name: str) -> None:
+        self.switch(f"Opening {name}", lambda: self._opened.get(name) or named_subject(name))
+
+    def model(self) -> None:
+        """Open a model of the subject's topology."""
+        name, snapshot = f"Model of {self.subject.name}", self.snapshot
+        self.switch("Modelling", lambda: self._opened.get(name) or connected(name, snapshot, "gx.connect(snapshot)"))
+
+    def switch(self, doing: str, make: Callable[[], Subject]) -> None:
+        """Change to another subject. If it cannot be made, the present one stays."""
+
+        def task(stop: threading.Event) -> None:
+            subject = make()
+            if subject is not self.subject:
+                self.subject.release()
+            self.subject = subject
+            self.remember(subject)
+            self._screen.show(scene=self._scene(), journal=self._journal(subject.survey.charts), total=0, probes=None)
+            if probes := self._opening_probes():
+                self._run(probes, {}, stop)
+
+        self._submit(doing, task)
+
+    def run(self, probes: Sequence[str], options: dict[str, Any]) -> None:
+        self._submit("Starting", lambda stop: self._run(probes, options, stop))
+
+    def cancel(self) -> None:
+        self._stop.set()
+        if following := self._following:
+            following[1].cancel()
+
+    def release(self) -> None:
+        """Stop this dashboard's own run and end its own worker. The results stay, and Run opens the machine again."""
+        self._stop.set()
+        self.wait()
+        self.subject.release()
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        if self._task:
+            self._task.join(timeout_s)
+
+    def guarded(self, action: Callable[[], None]) -> None:
+        """Show any error in the dashboard: from a thread or a callback, it would otherwise reach only a log."""
+        try:
+            action()
+        except Exception as error:
+            self._screen.show(error=str(error) if isinstance(error, ExplorerError) else f"Internal error: {error!r}")
+
+    def _submit(self, doing: str, task: Callable[[threading.Event], None]) -> None:
+        self._stop.set()
+        earlier, stop = self._task, threading.Event()
+
+        def work() -> None:
+            if earlier:
+                earlier.join()
+            self._screen.show(doing=doing, error=None)
+            self.guarded(lambda: task(stop))
+            self._screen.show(doing=None, running=False)
+
+        self._stop, self._task = stop, threading.Thread(target=work, name="gpuexplorer-dashboard", daemon=True)
+        self._task.start()
+
+    def _opening_probes(self) -> list[str]:
+        """Only a model starts by itself: a real GPU may be someone else's."""
+        subject, snapshot = self.subject, self.subject.survey.snapshot
+        is_model = isinstance(subject, MachineSubject) and subject.origin is Origin.MODELLED
+        return opening_probes(snapshot.topology) if is_model and not snapshot.measurements else []
+
+    def _run(self, probes: Sequence[str], options: dict[str, Any], stop: threading.Event) -> None:
+        if not isinstance(self.subject, MachineSubject):
+            raise ExplorerError("A snapshot cannot be run again. Choose a machine or a model as the source.")
+        run = self.subject.start(probes, options)
+        try:
+            self._follow(run, stop, own=True)
+        finally:
+            run.cancel()
+
+    def _follow(self, run: Run, stop: threading.Event, *, own: bool = False) -> None:
+        subject, probes = self.subject, run.snapshot().probes
+        charts = {
+            (each.probe.name, each.series): each for each in group_cells(run.cells, probes, subject.survey.router)
+        }
+        again = {probe.name for probe in probes}
+        kept = [chart for chart in subject.survey.charts if chart.probe.name not in again]
+        journal = self._journal([*kept, *charts.values()])
+        self._following = subject, run
+        self._screen.show(journal=journal, running=True, done=0, total=len(run.cells), probes=sorted(again))
+        shown = 0
+        try:
+            while shown < len(run.cells) and (own or not stop.is_set()):
+                if stop.is_set():
+                    run.cancel()
+                run.wait(_TICK_S)
+                filled = defaultdict(list)
+                for measurement in run.snapshot().measurements[shown:]:
+                    chart = charts[measurement.probe, measurement.series]
+                    filled[chart].append(chart.fill(measurement))
+                    shown += 1
+                for chart, positions in filled.items():
+                    journal.add_cells(chart, positions)
+                if filled:
+                    self._screen.show(journal=journal, done=shown)
+            if shown == len(run.cells):
+                run.wait()
+        finally:
+            subject.keep(run.snapshot())
+            self._following = None
+        self._screen.show(scene=self._scene(), running=False)
+
+    def _journal(self, charts: Sequence[Chart]) -> Journal:
+        journal = Journal(self.subject.survey.completed)
+        for chart in charts:
+            journal.add_chart(chart, self.subject.code_for(chart.probe.name))
+        return journal
+
+    def _scene(self) -> dict[str, Any]:
+        subject = self.subject
+        topology = subject.survey.snapshot.topology
+        is_machine = isinstance(subject, MachineSubject)
+        has_counters = isinstance(subject, MachineSubject) and subject.origin is Origin.MEASURED and topology.gpus
+        panels = self._panels or find_panels(name for name in DASHBOARD if name != "traffic" or has_counters)
+        menu = {"Live": [THIS_MACHINE], "Recordings": sample_names(), "Models": list(model_names())}
+        listed = {name for names in menu.values() for name in names}
+        return scene(subject.survey, panels) | {
+            "source": subject.name,
+            "menu": menu | {"Opened here": [name for name in self._opened if name not in listed]},
+            "maxFileBytes": MAX_OUTPUT_BYTES,
+            "notice": subject.notice,
+            "picker": picker_data(topology) if is_machine else None,
+            "canModel": not is_machine
+            and bool(topology.gpus)
+            and Origin.MODELLED not in subject.survey.snapshot.origins,
+        }

@@ -1,0 +1,163 @@
+"""What the dashboard explores: a machine that it can run probes on, or a snapshot."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuexplorer._version import __version__
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.samples import sample, sample_names
+from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.engine.connection import Connection, Target, open_connection
+from gpuexplorer.engine.run import Run
+from gpuexplorer.formats.loading import load
+from gpuexplorer.machines.model import model_names
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.words import snapshot_title
+
+THIS_MACHINE = "This machine"
+FALLBACK_MODEL = "dgx1-v100"  # its cube mesh gives a heatmap with a pattern to explain
+
+_File = str | os.PathLike[str]
+Explorable = Connection | Run | Target | Sequence[_File]
+
+
+class Subject:
+    """A snapshot, and the Python that yields it."""
+
+    def __init__(self, name: str, snapshot: Snapshot, code: str) -> None:
+        self.name = name
+        self.survey = Survey(snapshot)
+        self.notice: str | None = None
+        self._code = code
+
+    def code_for(self, probe: str) -> str:
+        return self._code
+
+    def with_run(self, run: Snapshot) -> Snapshot:
+        """All that is known, with a run's cells so far."""
+        return run
+
+    def keep(self, run: Snapshot) -> None:
+        self.survey = Survey(self.with_run(run), self.survey)
+
+    def release(self) -> None:
+        """Give back whatever is held apart from the results."""
+
+
+class MachineSubject(Subject):
+    """Gathers runs; a probe that is run again replaces its earlier cells. `reopen` is None for a borrowed machine."""
+
+    def __init__(self, name: str, connection: Connection, code: str, reopen: Callable[[], Connection] | None) -> None:
+        self._unmeasured = _without_cells(connection.topology, connection.origin, connection.label)
+        super().__init__(name, self._unmeasured, code)
+        self.origin = connection.origin
+        self.notice = connection.no_gpu_reason
+        self._connection: Connection | None = connection
+        self._reopen = reopen
+        self._runs: list[Snapshot] = []
+        self._arguments: dict[str, str] = {}
+
+    def start(self, probes: Sequence[str], options: dict[str, Any]) -> Run:
+        if self._connection is None:
+            assert self._reopen
+            self._connection = self._reopen()
+        run = self._connection.start(*probes, **options)
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+        self._arguments |= {probe.name: f"{probe.name!r}{keywords}" for probe in run.snapshot().probes}
+        return run
+
+    def code_for(self, probe: str) -> str:
+        run = f"snapshot = machine.run({self._arguments[probe]})"
+        return f"with {self._code} as machine:\n    {run}" if self._reopen else run
+
+    def with_run(self, run: Snapshot) -> Snapshot:
+        runs = self._with(run)
+        return Snapshot(
+            self._unmeasured.topology,
+            measurements=tuple(cell for each in runs for cell in each.measurements),
+            probes=tuple(probe for each in runs for probe in each.probes),
+            sources=tuple(source for each in runs for source in each.sources),
+            notes=tuple(dict.fromkeys(note for each in runs for note in each.notes)),
+        )
+
+    def keep(self, run: Snapshot) -> None:
+        super().keep(run)
+        self._runs = self._with(run)
+
+    def release(self) -> None:
+        if self._reopen and self._connection:
+            connection, self._connection = self._connection, None
+            connection.close()
+
+    def _with(self, run: Snapshot) -> list[Snapshot]:
+        again = {probe.name for probe in run.probes}
+        earlier = [
+            replace(each, probes=probes, measurements=tuple(c for c in each.measurements if c.probe not in again))
+            for each in self._runs
+            if (probes := tuple(probe for probe in each.probes if probe.name not in again))
+        ]
+        return [*earlier, run]
+
+
+def named_subject(name: str) -> Subject:
+    """An entry of the source menu."""
+    if name == THIS_MACHINE:
+        return connected(name, None, "gx.connect()")
+    if name in sample_names():
+        return Subject(name, sample(name), f"snapshot = gx.sample({name!r})")
+    if name in (*model_names(), "cuda", "host"):
+        return connected(name, name, f"gx.connect({name!r})")
+    raise unknown_name("file, model or sample", name, [*model_names(), *sample_names()])
+
+
+def connected(name: str, target: Target, code: str) -> MachineSubject:
+    reopen = partial(open_connection, target)
+    return MachineSubject(name, reopen(), code, reopen)
+
+
+def loaded(snapshot: Snapshot, paths: Sequence[_File]) -> Subject:
+    arguments = ", ".join(repr(os.fspath(path)) for path in paths)
+    return Subject(snapshot_title(snapshot), snapshot, f"snapshot = gx.load({arguments})")
+
+
+def subject_of(source: Explorable) -> Subject:
+    """What `explore` was given."""
+    match source:
+        case None:
+            return named_subject(THIS_MACHINE)
+        case Connection():
+            return MachineSubject(f"{source.label} (yours)", source, "machine", reopen=None)
+        case Run():
+            return Subject("Your run", source.snapshot(), "snapshot = run.result()")
+        case Snapshot():
+            return Subject(f"{snapshot_title(source)} (yours)", source, "")
+        case Topology():
+            return connected("Model of your topology", source, "gx.connect(topology)")
+        case str() | os.PathLike():
+            return _subject_at(source)
+        case [_, *_] if all(isinstance(path, str | os.PathLike) for path in source):
+            return loaded(load(*source), source)
+    raise ExplorerError(
+        f"Cannot explore this {type(source).__name__}. Give a machine, a run, a snapshot, a model's name, or files."
+    )
+
+
+def _subject_at(source: _File) -> Subject:
+    path = Path(source)
+    if path.suffix == ".toml":
+        return connected(path.name, source, f"gx.connect({os.fspath(source)!r})")
+    is_name = isinstance(source, str) and source == path.stem
+    if is_name and (source in (*model_names(), *sample_names()) or not os.path.isfile(source)):  # noqa: PTH113 - never raises
+        return named_subject(str(source))
+    return loaded(load(source), [source])
+
+
+def _without_cells(topology: Topology, origin: Origin, label: str) -> Snapshot:
+    return Snapshot(topology, sources=(Source(origin, label, f"gpuexplorer {__version__}"),))

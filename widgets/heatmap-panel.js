@@ -1,0 +1,130 @@
+// One chart at a time: a heatmap, or curves where a probe has several sizes.
+
+import { mountCellCard, outcomeWords } from "./cell-card.js";
+import { button, fill, h, option, swatch } from "./dom.js";
+import { fillOf, lookOf, plotOf, scaleTop } from "./plots.js";
+import { bytes, figure, pathWords } from "./words.js";
+
+const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+
+/** The next cell in a direction, jumping over gaps. Along a curve, left and right change the size. */
+function neighbour(chart, from, [down, right]) {
+  if (!from) return chart.cells[0];
+  if (chart.curves) {
+    const lines = Object.values(chart.curves).map((positions) => positions.map((at) => chart.cells[at]));
+    const line = lines.findIndex((cells) => cells.includes(from));
+    return lines[line + down]?.[lines[line].indexOf(from) + right] ?? from;
+  }
+  const ahead = (cell) => (cell.row - from.row) * down + (cell.column - from.column) * right;
+  const aside = (cell) => Math.abs((cell.row - from.row) * right + (cell.column - from.column) * down);
+  const beyond = chart.cells.filter((cell) => ahead(cell) > 0);
+  return beyond.sort((a, b) => aside(a) - aside(b) || ahead(a) - ahead(b))[0] ?? from;
+}
+
+function legend(chart, { percent, palette, colours }) {
+  const counts = new Map();
+  for (const cell of chart.cells) counts.set(lookOf(cell, percent), (counts.get(lookOf(cell, percent)) ?? 0) + 1);
+  const ramp = swatch(`linear-gradient(to right, ${chart.scale.join(", ")})`);
+  ramp.classList.add("gx-ramp");
+  const scale = counts.delete("ok") && !chart.curves;
+  return [
+    scale && h("span", {}, "0", ramp, percent ? "100% of ceiling" : `${figure(scaleTop(chart, false))} ${chart.unit}`),
+    [...counts].map(([look, count]) => h("span", {}, swatch(fillOf(look, palette, colours)), `${count.toLocaleString("en")} ${look}`)),
+  ];
+}
+
+function mountControls(store, signal) {
+  const menu = h("select.chooser", { "aria-label": "Result", onchange: () => store.showChart(store.charts.get(Number(menu.value))) });
+  const [absolute, relative] = [false, true].map((percent) => button("% of ceiling", () => store.showPercent(percent)));
+  const caption = h("p.muted");
+  const element = h("div", {}, h("div.bar", {}, menu, h("div.switch", { role: "group", "aria-label": "Show as" }, absolute, relative)), caption);
+  let listed = null;
+  store.on("charts", () => {
+    const { chart, charts, inPercent } = store;
+    element.hidden = !chart;
+    if (!chart) return;
+    if (listed !== charts) fill(menu, [...charts.values()].map((each) => option(each.title, each.key)));
+    listed = charts;
+    if (menu.value !== String(chart.key)) menu.value = chart.key;
+    menu.title = chart.title;
+    absolute.textContent = chart.unit;
+    absolute.setAttribute("aria-pressed", !inPercent);
+    relative.setAttribute("aria-pressed", inPercent);
+    relative.disabled = chart.digest.percent == null;
+    relative.title = relative.disabled ? "No ceiling is known for these cells." : "Each figure as a share of the most that its path could carry.";
+    caption.textContent = `${chart.description} ${chart.unit}: ${chart.convention}.`;
+  }, signal);
+  return element;
+}
+
+function emptyWords({ scene, status }) {
+  if (status.doing) return `${status.doing}…`;
+  return scene.picker ? "Nothing is measured yet. Choose probes above and press Run." : "This source has a topology and no measurements.";
+}
+
+export async function mount(element, { store, signal }) {
+  const [canvas, tip, key, empty] = [h("div"), h("div.tip", { hidden: true }), h("div.legend"), h("p.empty")];
+  const plot = h("div.plot", { tabIndex: 0, role: "application", "aria-label": "Heatmap. Arrow keys select a cell." }, canvas, tip);
+  fill(element, mountControls(store, signal), empty, plot, key, mountCellCard(store, signal));
+  store.on("charts status", () => {
+    empty.hidden = !(plot.hidden = key.hidden = !store.chart);
+    empty.textContent = emptyWords(store);
+  }, signal);
+  plot.onkeydown = (event) => {
+    if (event.key === "Escape") store.select(null);
+    else if (ARROWS[event.key]) store.select(neighbour(store.chart, store.cell, ARROWS[event.key]));
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+
+  const Plotly = await store.library.plotly();
+  if (signal.aborted) return;
+  let drawn = [];
+
+  function cellAt({ points: [point] }) {
+    const [{ curves, cells }] = drawn;
+    return curves ? cells[point.customdata] : cells.find((cell) => cell.row === point.y && cell.column === point.x);
+  }
+
+  function showTip(hover) {
+    const [[chart], cell, box] = [drawn, cellAt(hover), plot.getBoundingClientRect()];
+    if (!cell || !hover.event) return;
+    const size = chart.curves && cell.size ? `, ${bytes(cell.size)}` : "";
+    fill(tip, h("b", {}, `${pathWords(chart, cell)}${size}: ${outcomeWords(chart, cell)}`), cell.value === null && cell.remark);
+    tip.hidden = false;
+    tip.style.left = `${Math.max(0, Math.min(hover.event.clientX - box.left + 12, box.width - tip.offsetWidth))}px`;
+    tip.style.top = `${hover.event.clientY - box.top + 20}px`;
+  }
+
+  async function draw() {
+    const { chart, cell: selected, inPercent: percent, theme, scene } = store;
+    const width = Math.floor(plot.clientWidth);
+    const now = [chart, chart?.version, selected, percent, theme, width];
+    if (!chart || !width || now.every((each, at) => each === drawn[at])) return;
+    const isFirst = !drawn.length;
+    drawn = now;
+    const style = getComputedStyle(plot);
+    const [ink, muted, paper, grid, empty] = ["fg", "muted", "bg", "border", "empty"].map((name) => style.getPropertyValue(`--gx-${name}`).trim());
+    const view = { percent, selected, width, palette: scene.palette, font: style.fontFamily, colours: { ink, muted, paper, grid, empty } };
+    fill(key, legend(chart, view));
+    await Plotly.react(canvas, plotOf(chart, view));
+    Object.assign(plot.dataset, { probe: chart.probe, filled: chart.cells.length - (chart.digest.statuses.pending ?? 0) });
+    if (!isFirst) return;
+    canvas.on("plotly_click", (click) => store.select(cellAt(click), drawn[0]));
+    canvas.on("plotly_hover", showTip);
+    canvas.on("plotly_unhover", () => (tip.hidden = true));
+  }
+
+  // On the next frame, so that the route and the card answer a click before plotly redraws.
+  let frame = null;
+  const redraw = () => (frame ??= requestAnimationFrame(() => ((frame = null), store.guarded(draw))));
+  const resizes = new ResizeObserver(redraw);
+  resizes.observe(plot);
+  store.on("charts selection theme", redraw, signal);
+  signal.addEventListener("abort", () => {
+    cancelAnimationFrame(frame);
+    resizes.disconnect();
+    Plotly.purge(canvas);
+  });
+}

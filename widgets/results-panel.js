@@ -1,0 +1,65 @@
+// Every chart in a row of its own. Choosing a row shows its heatmap.
+
+import { fill, h, table } from "./dom.js";
+import { counted, figure } from "./words.js";
+
+const HEADINGS = ["Probe", "Median", "Range", "Share of the ceiling", "Remarks"];
+
+function shareBar(percent) {
+  if (percent == null) return null;
+  const bar = h("i");
+  bar.style.width = `${Math.min(percent, 100)}%`;
+  return h("span.share", {}, h("span.track", {}, bar), `${percent.toFixed(0)}%`);
+}
+
+function cellsOf(chart, link) {
+  const { statuses, low, middle, high, percent, slowest, reason } = chart.digest;
+  const others = Object.entries(statuses).filter(([status]) => status !== "ok");
+  const range = middle != null && figure(low) !== figure(high) && `${figure(low)} to ${figure(high)}`;
+  return [
+    h("th", { scope: "row" }, link),
+    h("td.number", {}, middle != null && [h("b", {}, chart.curves ? "by size" : figure(middle)), h("span.muted", {}, ` ${chart.unit}`)]),
+    h("td.number.muted", {}, range),
+    h("td", {}, shareBar(percent)),
+    h("td.remarks-cell", {},
+      others.map(([status, count]) => h("span.tag", { "data-look": status, title: reason ?? "" }, `${count.toLocaleString("en")} ${status}`)),
+      h("span.muted", {}, middle == null ? reason : slowest && `slowest: ${slowest}`)),
+  ];
+}
+
+const cannotRun = ({ digest, cells }) => digest.statuses.unsupported === cells.length;
+
+export function mount(element, { store, signal }) {
+  const [main, folded, count] = [table(HEADINGS), table(HEADINGS), h("summary")];
+  const fold = h("details", {}, count, h("div.scroller", {}, folded));
+  const rows = new Map();
+  let listed = null;
+
+  function rowOf(chart) {
+    const link = h("button.link", { type: "button", title: chart.probe }, chart.title);
+    const onclick = () => {
+      store.showChart(chart);
+      element.closest(".gx-root").querySelector("[data-panel=heatmap]")?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    };
+    return { row: h("tr", { onclick }), link, version: null };
+  }
+
+  store.on("charts", () => {
+    if (listed !== store.charts) [main, folded].forEach((each) => (fill(each.tBodies[0]), rows.clear()));
+    listed = store.charts;
+    const shown = store.chart;
+    for (const chart of listed.values()) {
+      const entry = rows.get(chart) ?? rows.set(chart, rowOf(chart)).get(chart);
+      const body = (cannotRun(chart) ? folded : main).tBodies[0];
+      if (entry.version !== chart.version) fill(entry.row, cellsOf(chart, entry.link));
+      if (entry.row.parentNode !== body) body.append(entry.row);
+      entry.version = chart.version;
+      entry.row.classList.toggle("gx-current", chart === shown);
+    }
+    main.hidden = !main.tBodies[0].rows.length;
+    fold.hidden = !folded.tBodies[0].rows.length;
+    count.textContent = `${counted(folded.tBodies[0].rows.length, "result")} that this machine cannot give`;
+    element.parentElement.hidden = !listed.size;
+  }, signal);
+  fill(element, h("div.scroller", {}, main), fold);
+}
