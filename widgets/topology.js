@@ -131,7 +131,11 @@ function createDrawing(markup, payload, label, onPress) {
       line.before(topoShape("path", { class: "gx-topo-glow", d: line.getAttribute("d"), "stroke-width": width }));
     }
     for (const button of buttons) button.classList.toggle("gx-topo-lit", partsOf(button).some((id) => parts.has(id)));
-    if (narrowest) image.append(bottleneckTag(image, narrowest));
+    if (!narrowest) return;
+    // In a narrow window the tag may be out of sight. Only the drawing scrolls, never the page.
+    const tag = image.appendChild(bottleneckTag(image, narrowest)).getBoundingClientRect();
+    const view = element.getBoundingClientRect();
+    if (tag.left < view.left || tag.right > view.right) element.scrollLeft += tag.left - view.left - view.width / 3;
   }
 
   return { element, showPicks, showRoute, naturalWidth: Number(image.getAttribute("width")) };
@@ -275,7 +279,8 @@ export function mountTopology(element, payload, { onDevice = () => {}, onPair = 
     highlight(next) {
       route = next;
       // A route chosen elsewhere replaces a pair picked here.
-      if (picks.length === 2 && route?.parts?.length && !picks.every((id) => route.parts.includes(id))) {
+      const [from, to] = picks.map((id) => route?.parts?.indexOf(id));
+      if (picks.length === 2 && route?.parts?.length && !(from >= 0 && to >= from)) {
         picks = [];
         showPicks();
       }

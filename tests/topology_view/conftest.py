@@ -1,15 +1,13 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from gpuexplorer.views.frontend import FRONTEND
+from tests.browser import harness
 
 
 @pytest.fixture(scope="module")
 def chromium():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with harness.chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 import json
-from itertools import combinations
+from itertools import combinations, pairwise
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
@@ -85,6 +85,12 @@ def odd_topologies(draw):
 @given(odd_topologies())
 def test_any_wiring_is_drawn_in_full(topology):
     assert_complete_and_tidy(topology)
+
+
+def test_a_chain_deeper_than_the_stack_is_drawn():
+    chain = tuple(Bridge(f"switch{n}", BridgeKind.PCIE_SWITCH) for n in range(1100))
+    links = tuple(Link(a.id, b.id, LinkKind.PCIE) for a, b in pairwise(chain))
+    assert_complete_and_tidy(Topology(bridges=chain, links=links))
 
 
 def test_places_do_not_depend_on_the_order_of_parts_and_links():

@@ -69,7 +69,7 @@ def test_arrow_keys_reach_every_device(show, name):
 
 def test_the_matrix_of_a_large_machine_names_the_cell_under_the_pointer(show):
     page = show(racks(2, 5, with_peerings=True))
-    square = page.locator(".gx-topo-outline").bounding_box()
+    square = page.locator(".gx-topo-outline").first.bounding_box()
     for row, column, verdict in [(3, 19, "NV18, peer access"), (3, 20, "no peer access")]:
         page.mouse.click(*(square[axis] + square["width"] * (n + 0.5) / 40 for axis, n in (("x", column), ("y", row))))
         expect(page.locator(".gx-topo-peers .gx-topo-status")).to_have_text(f"From GPU 3 to GPU {column}: {verdict}")
@@ -94,6 +94,15 @@ def test_a_route_lights_its_own_links_and_clears(show, as_list):
     assert page.locator(".gx-topo-lit, .gx-topo-tag, .gx-topo-glow, .gx-topo-routed").count() == 0
 
 
+def test_a_route_the_other_way_replaces_the_picked_pair(show):
+    page = show(model("desktop-2x4090"))
+    page.click("[data-key=gpu0]")
+    page.click("[data-key=gpu1]")
+    for parts, picked in [(["gpu0", "root0", "gpu1"], 2), (["gpu1", "root0", "gpu0"], 0)]:
+        page.evaluate("parts => view.highlight({parts, links: [], bottleneck: []})", parts)
+        assert page.locator(".gx-topo-picked").count() == picked
+
+
 def test_a_tray_opens_with_the_route_already_lit(show):
     page = show(topology := model("gb200-nvl72"))
     page.evaluate("links => view.highlight({parts: ['gpu5'], links, bottleneck: []})", links_to(topology, "gpu5"))
@@ -113,11 +122,13 @@ def test_names_stay_text(show):
 
 
 def test_a_narrow_window_scrolls_the_drawing_alone_and_print_fits_it(show):
-    page = show(model("dgx-h100"))
+    page = show(topology := model("dgx-h100"))
     page.set_viewport_size({"width": 360, "height": 700})
     drawing = page.locator(".gx-topo-scroller svg")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert drawing.bounding_box()["width"] > 500
+    page.evaluate("links => view.highlight({parts: [], links, bottleneck: links})", links_to(topology, "gpu7"))
+    expect(page.locator(".gx-topo-tag")).to_be_in_viewport(ratio=0.99)
     page.emulate_media(media="print")
     assert drawing.bounding_box()["width"] <= 360
 

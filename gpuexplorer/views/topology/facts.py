@@ -86,7 +86,7 @@ def machine_facts(topology: Topology) -> dict[str, Any]:
         ("CUDA", topology.cuda_version),
         *(("Note", note) for note in topology.notes),
     ]
-    return {"title": "This machine", "rows": [row for row in rows if row[1]], "unknown": []}
+    return {"title": "Overview", "rows": [row for row in rows if row[1]], "unknown": []}
 
 
 def _named(parts: Sequence[Part]) -> str:

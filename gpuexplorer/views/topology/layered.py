@@ -18,11 +18,11 @@ def layered_scene(section: Section) -> Scene:
     drops = cube.gpu_drops(tree.gpus, pairs)
     tree.draw(scene, drops)
     _draw_cpu_links(scene, section)
-    _frame_hosts(scene, section)
     if drops:
         cube.draw_cube(scene, section, tree.gpus, pairs)
     else:
         fabric.draw_arcs(scene, section, pairs)
+    _frame_hosts(scene, section)
     fabric.draw_boards(scene, section, tree.gpus)
     _draw_other_links(scene, section)
     return scene

@@ -11,7 +11,7 @@ from gpuexplorer.views.topology.scene import Rect
 from gpuexplorer.views.topology.section import is_deduced
 from gpuexplorer.views.topology.trays import MOST_UNFOLDED_GPUS
 
-_LEFT, _TOP = 44, 44
+_LEFT, _TOP = 48, 44
 _ATOMICS = {True: " with atomics", False: " without atomics", None: ""}
 _STATES = {
     "linked": "Access over NVLink",
@@ -98,11 +98,13 @@ class Matrix:
 
     def _key(self) -> list[tuple[str, str]]:
         states = {cell.state for runs in self._rows for cell, _ in runs}
-        return [
-            (self._cell(_Cell(state), Rect(4, -9, 26, 18)), words)
-            for state, words in _STATES.items()
-            if state in states
-        ]
+        return [(self._swatch(state), words) for state, words in _STATES.items() if state in states]
+
+    def _swatch(self, state: str) -> str:
+        rect = Rect(4, -9, 26, 18)
+        if self._is_small:
+            return self._cell(_Cell(state), rect)
+        return rectangle(f"run {state}", rect) + rectangle("outline", rect)
 
     def _axes(self) -> list[str]:
         middle = self._side / 2

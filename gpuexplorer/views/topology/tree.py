@@ -7,6 +7,7 @@ from gpuexplorer.core.units import format_bytes
 from gpuexplorer.views.topology.markup import text_width
 from gpuexplorer.views.topology.scene import Box, Rect, Scene, Wire, grouped, line
 from gpuexplorer.views.topology.section import Section, natural_order
+from gpuexplorer.views.topology.uplinks import tree_uplinks
 from gpuexplorer.views.topology.wording import joined, kind_of, link_label, part_name, parts_name, short_model
 
 GPU_WIDTH, GPU_HEIGHT = 108, 58
@@ -16,7 +17,6 @@ _SIDE_LANE, _WIRE_INSET = 46, 14
 _BAR_HEIGHTS = {"cpu": 54, "pcie_root": 24, "pcie_switch": 28}
 _ROW_GAP, _LAST_ROW_GAP = 26, 40
 _COLUMN_GAP, _CPU_GAP, _HOST_GAP = 10, 36, 56
-_TREE_KINDS = (LinkKind.ON_CHIP, LinkKind.PCIE, LinkKind.C2C)
 
 
 @dataclass
@@ -36,9 +36,10 @@ class Tree:
 
     def __init__(self, section: Section) -> None:
         self._section = section
-        self._uplinks = _uplinks(section)
+        self._uplinks = tree_uplinks(section)
         self._below = grouped((section.links[index].a, part) for part, index in self._uplinks.items())
-        tops = [part for part in section.parts if part not in self._uplinks and part not in section.nvswitches()]
+        elsewhere = {*self._uplinks, *section.nvswitches()}
+        tops = [part for part in section.parts if part not in elsewhere]
         by_host = grouped((section.parts[part].host, part) for part in tops)
         hosts = [self._siblings(parts, row=0) for parts in by_host.values()]
         self._hosts = sorted(hosts, key=lambda branches: min(map(self._order, branches)))
@@ -204,18 +205,3 @@ def _cpu_titles(node: NumaNode) -> tuple[str, str]:
 
 def _folded(branches: list[_Branch]) -> _Branch:
     return _Branch(tuple(part for branch in branches for part in branch.parts), branches[0].kind)
-
-
-def _uplinks(section: Section) -> dict[str, int]:
-    """The link by which each part hangs from its parent: PCIe before C2C, and never one that closes a loop."""
-    uplinks: dict[str, int] = {}
-    for kind in _TREE_KINDS:
-        for index, link in section.links.items():
-            if link.kind is not kind or link.b in uplinks or kind_of(section.parts[link.a]) not in _BAR_HEIGHTS:
-                continue
-            top = link.a
-            while top in uplinks:
-                top = section.links[uplinks[top]].a
-            if top != link.b and kind_of(section.parts[link.b]) not in ("cpu", "nvswitch"):
-                uplinks[link.b] = index
-    return uplinks
