@@ -16,6 +16,7 @@ from gpuexplorer.core.sharing import Costs, fair_rates_gbps
 from gpuexplorer.core.topology import Topology
 
 _UNKNOWN_SPEED = "links of unknown speed"
+_LIBRARIES = ("mpi", "nccl")
 _NEARLY_FULL = 1 - 1e-6
 
 
@@ -42,14 +43,16 @@ class Router:
 
     def _find(self, cell: Cell, convention: Convention) -> Route | None:
         src, dst = self._part(cell.src, cell.dst), self._part(cell.dst, cell.src)
-        if src is None or dst is None or convention in (Convention.BUS, Convention.ALGORITHM):
+        # A library chooses its own paths, and its ranks need not be GPUs.
+        by_library = convention in (Convention.BUS, Convention.ALGORITHM) or cell.engine in _LIBRARIES
+        if src is None or dst is None or by_library:
             return None
         if cell.engine == Engine.MULTICAST:
             return self._multicast(src)
         if ALL in (src, dst):
             return None if src == dst else self._fan(cell, src, dst)
         if src == dst:
-            return self._local(src, cell.size_bytes)
+            return self._local(src, cell.size_bytes, counted_twice=convention is Convention.DUPLEX_SUMMED)
         ends = [(src, dst), (dst, src)] if convention is Convention.DUPLEX_SUMMED else [(src, dst)]
         paths = [self._path(a, b, cell) for a, b in ends]
         known = [path for path in paths if path]
@@ -77,14 +80,14 @@ class Router:
             issuer, owner = owner, issuer
         return self._topology.can_access(issuer, owner) is False
 
-    def _local(self, part_id: str, size_bytes: int | None) -> Route:
+    def _local(self, part_id: str, size_bytes: int | None, *, counted_twice: bool) -> Route:
         gpu = self._topology.parts[part_id]
         words, peak_gbps = f"the memory of {part_id}, which a copy both reads and writes", None
         if isinstance(gpu, Gpu) and size_bytes and size_bytes <= (l2_bytes(gpu) or 0):
             words = f"the L2 cache of {part_id}, which can hold the data"
         elif isinstance(gpu, Gpu):
             peak_gbps = memory_peak_gbps(gpu)
-        return Route((part_id,), (), (), words, peak_gbps and peak_gbps / 2)
+        return Route((part_id,), (), (), words, peak_gbps and peak_gbps / (1 if counted_twice else 2))
 
     def _fan(self, cell: Cell, src: str, dst: str) -> Route | None:
         subject = dst if src == ALL else src

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpuexplorer.core.hardware import family_spec, find_gpu_spec, link_gbps, working_generation
+from gpuexplorer.core.hardware import C2C_LINKS_OF_A_CPU, family_spec, find_gpu_spec, link_gbps, working_generation
 from gpuexplorer.core.inferred_nvlinks import with_nvlinks
 from gpuexplorer.core.inferred_tree import with_host_tree
 from gpuexplorer.core.parts import Bridge, Gpu, Link, LinkKind
@@ -70,5 +70,5 @@ def _with_speed(topology: Topology, link: Link) -> Link:
         return filled(link, spec.pcie_generation, spec.pcie_width)
     elif link.kind is LinkKind.C2C and (spec := find_gpu_spec(gpu.name)) and spec.c2c_links:
         # A lone GPU may have its Grace CPU to itself.
-        return filled(link, 1, 10 if len(topology.gpus) == 1 else spec.c2c_links)
+        return filled(link, 1, C2C_LINKS_OF_A_CPU if len(topology.gpus) == 1 else spec.c2c_links)
     return link

@@ -8,6 +8,7 @@ from gpuexplorer.core.parts import Gpu, Link, LinkKind
 from gpuexplorer.core.units import MIB
 
 PCIE_WIDTHS = (1, 2, 4, 8, 16)
+C2C_LINKS_OF_A_CPU = 10
 
 # A name with one of these words is another product than the same name without it.
 _VARIANT_WORDS = frozenset({"TI", "SUPER", "ADA", "LAPTOP", "MOBILE", "EMBEDDED"})

@@ -1,6 +1,5 @@
-"""The NVLinks of a topology that lists none: from nvidia-smi's words, or else from the board that its GPUs come on."""
+"""The NVLinks of a topology whose source is silent about them, from the board that its GPUs come on."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, count, pairwise
 
@@ -12,7 +11,6 @@ from gpuexplorer.core.inferred_tree import grouped
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind
 from gpuexplorer.core.topology import Topology
 
-_MOST_LINKS_OF_A_GPU = 18
 _MOST_GPUS_FULLY_MESHED = 4
 
 # The cube mesh of a DGX-1 is two rings. A V100 has six links, which doubles the second.
@@ -22,25 +20,21 @@ Widths = dict[tuple[str, str], int | None]
 
 
 def with_nvlinks(topology: Topology) -> Topology:
-    nvlinks = (link for link in topology.links if link.kind is LinkKind.NVLINK)
-    if any(not link.a.startswith("numa") for link in nvlinks):
-        return topology
-    wiring = _Wiring(topology)
     gpu_ids = {gpu.id for gpu in topology.gpus}
-    words = {(each.a, each.b): each.word for each in topology.stated_relations if {each.a, each.b} <= gpu_ids}
-    if words:
-        wiring.follow_words({pair: int(word[2:]) for pair, word in words.items() if word[2:].isdecimal()})
-    else:
-        wiring.follow_boards()
+    listed = any(link.kind is LinkKind.NVLINK and not link.a.startswith("numa") for link in topology.links)
+    if listed or any({each.a, each.b} <= gpu_ids for each in topology.stated_relations):
+        return topology
+    boards = _Boards(topology)
+    boards.add_all()
     return replace(
         topology,
-        bridges=(*topology.bridges, *wiring.switches),
-        links=(*topology.links, *wiring.links),
-        notes=tuple(dict.fromkeys([*topology.notes, *wiring.notes])),
+        bridges=(*topology.bridges, *boards.switches),
+        links=(*topology.links, *boards.links),
+        notes=tuple(dict.fromkeys([*topology.notes, *boards.notes])),
     )
 
 
-class _Wiring:
+class _Boards:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._switch_ids = (name for number in count() if (name := f"nvswitch{number}") not in topology.parts)
@@ -48,22 +42,7 @@ class _Wiring:
         self.links: list[Link] = []
         self.notes: list[str] = []
 
-    def follow_words(self, stated: dict[tuple[str, str], int]) -> None:
-        widths = {pair: width for pair, width in stated.items() if pair[::-1] not in stated or pair[0] < pair[1]}
-        totals: Counter[str] = Counter()
-        widest: Counter[str] = Counter()
-        for pair, width in widths.items():
-            for end in pair:
-                totals[end] += width
-                widest[end] = max(widest[end], width)
-        linked = [gpu for gpu in self._topology.gpus if gpu.id in totals]
-        # Behind NVSwitches every pair shows all of a GPU's links, which adds up to more than it has.
-        if any(totals[gpu.id] > _most_links(gpu) for gpu in linked):
-            self._add_switch({gpu.id: widest[gpu.id] for gpu in linked})
-        else:
-            self._add_direct(dict(widths))
-
-    def follow_boards(self) -> None:
+    def add_all(self) -> None:
         specs = {gpu.index: spec for gpu in self._topology.gpus if (spec := find_gpu_spec(gpu.name)) and spec.board}
         fitted = [gpu for gpu in self._topology.gpus if gpu.index in specs and gpu.nvlinks_up != 0 and not gpu.mig]
         for gpus in grouped(fitted, lambda gpu: (specs[gpu.index], specs[gpu.index].board == "rack" or gpu.host)):
@@ -103,11 +82,6 @@ class _Wiring:
 
     def _add_direct(self, widths: Widths) -> None:
         self.links += [Link(a, b, LinkKind.NVLINK, width=width, inferred=True) for (a, b), width in widths.items()]
-
-
-def _most_links(gpu: Gpu) -> int:
-    spec = find_gpu_spec(gpu.name)
-    return spec.nvlinks if spec and spec.nvlinks else _MOST_LINKS_OF_A_GPU
 
 
 def _cube_mesh(gpus: Sequence[Gpu], spec: GpuSpec) -> Widths:

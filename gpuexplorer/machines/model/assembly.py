@@ -15,7 +15,7 @@ from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic,
 from gpuexplorer.core.routes import Paths
 from gpuexplorer.core.topology import MAX_GPUS, Topology
 from gpuexplorer.core.units import GIB, MIB
-from gpuexplorer.machines.model.assumptions import stock_peering, typical_host
+from gpuexplorer.machines.model.assumptions import FIRST_MULTICAST_GENERATION, stock_peering, typical_host
 from gpuexplorer.machines.model.blueprint import Blueprint
 from gpuexplorer.machines.model.machine_file import MachineFile, Socket
 
@@ -133,7 +133,8 @@ class _Assembly:
             memory_bytes=spec.memory_gib * GIB or None,
             l2_bytes=round(spec.l2_mib * MIB) or None,
             c2c=c2c,
-            multicast=bool(self._file.nvlink.switches) and self._nvlink_generation(number) >= 4,
+            multicast=bool(self._file.nvlink.switches)
+            and self._nvlink_generation(number) >= FIRST_MULTICAST_GENERATION,
         )
         return self._gpus[index]
 

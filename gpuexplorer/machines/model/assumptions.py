@@ -2,34 +2,41 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from itertools import permutations
 
 from msgspec.structs import replace
 
 from gpuexplorer.core.completion import completed, filled, gpus_on, with_upstream_speeds
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.hardware import family_spec, find_gpu_spec, link_gbps, memory_peak_gbps, working_generation
+from gpuexplorer.core.hardware import (
+    C2C_LINKS_OF_A_CPU,
+    PCIE_WIDTHS,
+    find_gpu_spec,
+    link_gbps,
+    memory_peak_gbps,
+    working_generation,
+)
 from gpuexplorer.core.hardware_table import GpuSpec, HostSpec, hardware_table
 from gpuexplorer.core.parts import Gpu, Link, LinkKind, Peering
 from gpuexplorer.core.routes import Paths
+from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.stand_ins import stand_in_by_figures, stand_in_by_links
+
+FIRST_MULTICAST_GENERATION = 4  # of NVLink
 
 _GPUS_OF_A_SOCKET = 4
-
-# What an unnamed GPU is taken for: by its architecture, else by its number of NVLinks, else by its PCIe generation.
-_BY_NVLINKS = {6: "V100 SXM2", 8: "A800", 12: "A100", 18: "H100"}
-_BY_PCIE_GENERATION = {1: "V100", 2: "V100", 3: "V100", 4: "A100 PCIe", 5: "H100 PCIe", 6: "B300"}
-_LAST_RESORT = "A100 PCIe"
 
 
 def blueprint_of(stated: Topology) -> Blueprint:
     if not stated.gpus and not stated.numa_nodes:
         raise ExplorerError("There is nothing to model: this source names no GPU and no NUMA node.")
     topology = completed(stated)
-    specs = {gpu.id: find_gpu_spec(gpu.name) or _stand_in(topology, gpu) for gpu in topology.gpus}
-    links = tuple(_with_assumed_speed(topology, link, specs) for link in topology.links)
-    notes = [*_stand_in_notes(topology, specs), *_width_notes(topology)]
+    specs = {gpu.id: find_gpu_spec(gpu.name) or stand_in_by_links(topology, gpu) for gpu in topology.gpus}
+    links = tuple(_with_lanes(_with_assumed_speed(topology, link, specs)) for link in topology.links)
+    notes = [*_stand_in_notes(topology, specs), *_link_notes(topology)]
     topology = with_upstream_speeds(replace(topology, links=links))
     paths = Paths(topology)
     peerings = tuple(_peering(topology, paths, a, b, specs) for a, b in permutations(topology.gpus, 2))
@@ -45,7 +52,23 @@ def blueprint_of(stated: Topology) -> Blueprint:
     }
     peaks |= {gpu.id: memory_peak_gbps(gpu) or specs[gpu.id].memory_gbps for gpu in topology.gpus}
     all_notes = tuple(dict.fromkeys([*topology.notes, *notes]))
-    return Blueprint(replace(topology, peerings=peerings, notes=all_notes), host, peaks)
+    gpus = tuple(_with_multicast(gpu, paths) for gpu in topology.gpus)
+    return Blueprint(replace(topology, gpus=gpus, peerings=peerings, notes=all_notes), host, peaks)
+
+
+def blueprint_of_snapshot(snapshot: Snapshot) -> Blueprint:
+    """As of its topology, except that its figures choose the stand-in for GPUs that it does not name."""
+    stated, spec = snapshot.topology, stand_in_by_figures(snapshot)
+    if spec is None:
+        return blueprint_of(stated)
+    note = (
+        f"The GPUs are not identified, so they are modelled as the {spec.name}, which best fits the source's own "
+        "figures. The model is therefore no independent check of those figures."
+    )
+    renamed = tuple(replace(gpu, name=spec.name) for gpu in stated.gpus)
+    blueprint = blueprint_of(replace(stated, gpus=renamed, notes=(*stated.notes, note)))
+    gpus = tuple(replace(gpu, name=own.name) for gpu, own in zip(blueprint.topology.gpus, stated.gpus, strict=True))
+    return replace(blueprint, topology=replace(blueprint.topology, gpus=gpus))
 
 
 def typical_host(topology: Topology) -> HostSpec:
@@ -73,16 +96,6 @@ def stock_peering(paths: Paths, a: Gpu, b: Gpu, specs: tuple[GpuSpec, GpuSpec]) 
     return Peering(a.index, b.index, access=reason is None, reason=reason)
 
 
-def _stand_in(topology: Topology, gpu: Gpu) -> GpuSpec:
-    links = topology.links_of(gpu.id)
-    nvlinks = sum(link.width or 0 for link in links if link.kind is LinkKind.NVLINK)
-    generation = next((working_generation(link) for link in links if link.kind is LinkKind.PCIE), None)
-    name = _BY_NVLINKS.get(nvlinks) or _BY_PCIE_GENERATION.get(generation or 0, _LAST_RESORT)
-    spec = family_spec(gpu) or find_gpu_spec(name)
-    assert spec
-    return spec
-
-
 def _with_assumed_speed(topology: Topology, link: Link, specs: dict[str, GpuSpec]) -> Link:
     gpu = next(gpus_on(topology, link), None)
     if gpu is None or link_gbps(link) is not None:
@@ -92,7 +105,7 @@ def _with_assumed_speed(topology: Topology, link: Link, specs: dict[str, GpuSpec
         bundles = sum(each.kind is LinkKind.NVLINK for each in topology.links_of(gpu.id))
         generation, width = spec.nvlink_generation or 3, max(1, spec.nvlinks // bundles)
     elif link.kind is LinkKind.C2C:
-        generation, width = 1, spec.c2c_links or 10
+        generation, width = 1, spec.c2c_links or C2C_LINKS_OF_A_CPU
     else:
         generation, width = spec.pcie_generation, spec.pcie_width
     assumed = filled(link, generation, width)
@@ -100,6 +113,23 @@ def _with_assumed_speed(topology: Topology, link: Link, specs: dict[str, GpuSpec
     return (
         assumed if link_gbps(assumed) is not None else Link(link.a, link.b, link.kind, generation, width, inferred=True)
     )
+
+
+def _with_lanes(link: Link) -> Link:
+    """A PCIe link known only by its speed is taken for the widest one that has that speed."""
+    if link.kind is not LinkKind.PCIE or not link.stated_gbps or working_generation(link):
+        return link
+    for generation, lane in hardware_table().links[LinkKind.PCIE].items():
+        for width in [link.width] if link.width else PCIE_WIDTHS:
+            if math.isclose(lane.gbps * width, link.stated_gbps, rel_tol=0.005):
+                return replace(link, generation=generation, width=width, inferred=True)
+    return link
+
+
+def _with_multicast(gpu: Gpu, paths: Paths) -> Gpu:
+    port = paths.fabric_port(gpu.id)
+    capable = port is not None and (port.generation or 0) >= FIRST_MULTICAST_GENERATION
+    return replace(gpu, multicast=capable) if gpu.multicast is None else gpu
 
 
 def _peering(topology: Topology, paths: Paths, a: Gpu, b: Gpu, specs: dict[str, GpuSpec]) -> Peering:
@@ -116,7 +146,10 @@ def _stand_in_notes(topology: Topology, specs: dict[str, GpuSpec]) -> list[str]:
     ]
 
 
-def _width_notes(topology: Topology) -> list[str]:
+def _link_notes(topology: Topology) -> Iterator[str]:
     if any(link.kind is LinkKind.NVLINK and link.width is None for link in topology.links):
-        return ["The model shares each GPU's NVLinks evenly among its peers."]
-    return []
+        yield "The model shares each GPU's NVLinks evenly among its peers."
+    if any(link.kind is LinkKind.PCIE and link.inferred and link_gbps(link) for link in topology.links):
+        yield "PCIe links that were not reported are modelled at the GPU's best; an older or narrower slot gives less."
+    if any(link.width is not None and link.width < (link.max_width or 0) for link in topology.links):
+        yield "Some links are narrower than they could be, and are modelled as they are."

@@ -20,3 +20,4 @@ class Blueprint(Record, frozen=True):
     pinned_on: Mapping[str, str] = {}  # the NUMA node of a GPU's host buffers, where it is not the nearest
     corrupting: frozenset[str] = frozenset()  # GPUs whose peer copies deliver wrong bytes
     multicast_error: str | None = None
+    fabric_manager_runs: bool = True

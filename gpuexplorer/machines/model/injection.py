@@ -121,7 +121,7 @@ def _stop_fabric_manager(blueprint: Blueprint, fault: Fault, sites: Sites) -> Bl
     _struck(fault, [gpu.id for gpu in sites.switched_gpus()], "NVSwitches")
     reason = "CUDA error 802, system not yet initialized: the NVSwitches' fabric manager is not running."
     gpus = tuple(replace(gpu, unusable=reason, multicast=None) for gpu in blueprint.topology.gpus)
-    return replace(blueprint, topology=replace(blueprint.topology, gpus=gpus, peerings=()))
+    return replace(blueprint, topology=replace(blueprint.topology, gpus=gpus, peerings=()), fabric_manager_runs=False)
 
 
 def _restart_fabric_manager(blueprint: Blueprint, fault: Fault, sites: Sites) -> Blueprint:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpuexplorer.core.errors import CorruptError, MeasurementError
+from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.ends import gpu_index
+from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
 from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Sample, Transfer
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.parts import Gpu, NumaNode
@@ -10,6 +12,7 @@ from gpuexplorer.core.sharing import finish_times_ns
 from gpuexplorer.core.units import format_bytes
 from gpuexplorer.machines.machine import Identity, Machine
 from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.conditions import conditions_of
 from gpuexplorer.machines.model.flows import Flows
 from gpuexplorer.machines.model.latency import chase_ns
 from gpuexplorer.machines.model.wiring import Wiring
@@ -32,18 +35,27 @@ class ModelMachine(Machine):
         holders: tuple[Gpu | NumaNode, ...] = (*topology.gpus, *topology.numa_nodes)
         self._capacities_bytes = {part.id: part.memory_bytes for part in holders if part.memory_bytes}
         self._least_capacity_bytes = min(self._capacities_bytes.values(), default=0)
+        self._host_copiers: set[str] = set()
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        if not isinstance(experiment, Copies | Chase):
+            raise UnsupportedError("A model computes only copies and pointer chases. Run this on a real machine.")
         self._check_memory(experiment)
         if isinstance(experiment, Chase):
             yield Sample((chase_ns(experiment, self.identity.topology, self._wiring),))
         else:
             yield Sample(self._figures_gbps(experiment))
 
+    def end_run(self) -> tuple[Conditions, ...]:
+        copiers, self._host_copiers = self._host_copiers, set()
+        return tuple(conditions_of(gpu, self._blueprint, self._wiring, copiers) for gpu in self.identity.topology.gpus)
+
     def _figures_gbps(self, copies: Copies) -> tuple[float, ...]:
         flows = [self._flows.costs(transfer, position) for position, transfer in enumerate(copies.transfers)]
         for transfer in copies.transfers:
             self._check_faults(transfer)
+            if transfer.engine is Engine.STAGED or None in (gpu_index(transfer.src), gpu_index(transfer.dst)):
+                self._host_copiers.update(() if transfer.group else (transfer.src, transfer.dst))
         sizes_bytes = [each.size_bytes / (2 if each.engine is Engine.SPLIT_WARP else 1) for each in copies.transfers]
         ends_ns = finish_times_ns(flows, sizes_bytes)
         rates_gbps = [size_bytes / end_ns for size_bytes, end_ns in zip(sizes_bytes, ends_ns, strict=True)]
@@ -61,7 +73,7 @@ class ModelMachine(Machine):
                 f"The copy from {transfer.src} to {transfer.dst} reported success and delivered wrong bytes."
             )
 
-    def _check_memory(self, experiment: Experiment) -> None:
+    def _check_memory(self, experiment: Copies | Chase) -> None:
         buffers = [experiment] if isinstance(experiment, Chase) else experiment.transfers
         if 2 * sum(each.size_bytes for each in buffers) <= self._least_capacity_bytes:
             return

@@ -9,7 +9,7 @@ from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.machines.model.assembly import assemble
-from gpuexplorer.machines.model.assumptions import blueprint_of
+from gpuexplorer.machines.model.assumptions import blueprint_of, blueprint_of_snapshot
 from gpuexplorer.machines.model.blueprint import Blueprint
 from gpuexplorer.machines.model.faults import Fault
 from gpuexplorer.machines.model.injection import inject
@@ -34,7 +34,7 @@ def open_model(target: str | os.PathLike[str] | Topology | Snapshot, faults: Ite
 def _healthy(target: object) -> tuple[str, Blueprint]:
     if isinstance(target, Snapshot):
         label = f"model of {target.sources[0].label}" if target.sources else "model"
-        return label, blueprint_of(target.topology)
+        return label, blueprint_of_snapshot(target)
     if isinstance(target, Topology):
         return "model", blueprint_of(target)
     if not isinstance(target, str | os.PathLike):

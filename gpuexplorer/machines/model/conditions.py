@@ -1,0 +1,22 @@
+"""What a run would read of a modelled GPU's state. ACS stays unknown, as it does for anyone but root."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.hardware import working_generation
+from gpuexplorer.core.parts import Gpu, LinkKind
+from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.wiring import Wiring
+
+
+def conditions_of(gpu: Gpu, blueprint: Blueprint, wiring: Wiring, host_copiers: Collection[str]) -> Conditions:
+    """A PCIe link shows its working generation only to a run that copied to or from the host."""
+    hops = wiring.paths.climb(gpu.id) if gpu.id in host_copiers else ()
+    links = ((hop, blueprint.topology.links[hop.links[0]]) for hop in hops if hop.kind is LinkKind.PCIE)
+    pcie_path = tuple(
+        replace(link, generation=hop.generation, max_generation=working_generation(link)) for hop, link in links
+    )
+    fabric = "completed" if blueprint.fabric_manager_runs else "not started"
+    return Conditions(gpu.index, pcie_path, fabric=fabric if wiring.paths.fabric_port(gpu.id) else None)
