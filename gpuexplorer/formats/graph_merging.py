@@ -69,7 +69,8 @@ def _with_nics(graph: Topology, table: Topology) -> Topology:
     """Give NICs the names in nvidia-smi's table. One that the graph lacks joins a GPU that it shares a switch with."""
     ids = {nic.device or nic.id: nic.id for nic in table.nics if nic.id not in graph.parts}
     renamed = {nic.id: ids.pop(nic.device or nic.id) for nic in graph.nics if (nic.device or nic.id) in ids}
-    absent = [nic for nic in table.nics if nic.id in set(ids.values())]
+    unmatched = set(ids.values())
+    absent = [nic for nic in table.nics if nic.id in unmatched]
     # A hint file's nameless NICs are those same ones, but nothing says which is which.
     nameless = {nic.id for nic in graph.nics if absent and not nic.device and nic.id.startswith("nic")}
     nics: list[Nic] = [replace(nic, id=renamed.get(nic.id, nic.id)) for nic in graph.nics if nic.id not in nameless]

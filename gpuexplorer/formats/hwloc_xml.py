@@ -63,7 +63,7 @@ class _Tree:
             if node:
                 self.part_ids[element.get("gp_index", "")] = node.id
             for child in filter(self._matters, attached):
-                root = self.graph.add_root(node and node.id, self._host, inferred=len(near) > 1)
+                root = self.graph.add_root(node.id if node else None, self._host, inferred=len(near) > 1)
                 self._add_below(child.findall("object") if child.get("type") == "Bridge" else [child], root, node)
         for child in children:
             if child.get("type") not in ("Bridge", "PCIDev"):
@@ -94,8 +94,8 @@ class _Tree:
             serial=infos.get("NVIDIASerial"),
             bus_id=address,
             host=self._host,
-            numa_node=node and node.index,
-            cpu_affinity=node and node.cpus,
+            numa_node=node.index if node else None,
+            cpu_affinity=node.cpus if node else None,
             sm_count=whole_number(infos.get("CUDAMultiProcessors")),
             memory_bytes=_bytes(infos.get("CUDAGlobalMemorySize")),
             l2_bytes=_bytes(infos.get("CUDAL2CacheSize")),

@@ -4,10 +4,13 @@ import os
 import re
 import stat
 import sys
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
+
+import msgspec
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.snapshot import FORMAT_NAME, Snapshot
@@ -21,7 +24,8 @@ MAX_OUTPUT_BYTES = 64 * MIB
 MAX_SNAPSHOT_BYTES = 16 * GIB  # every pair probe on 1,024 GPUs takes about a third of this
 
 _HEAD_BYTES = 1 << 16
-_SNAPSHOT_START = re.compile(rb'\s*+\{\s*+"format"\s*+:\s*+"%b"' % FORMAT_NAME.encode())
+_SNAPSHOT_MARK = re.compile(rb'"format"\s*+:\s*+"%b"' % FORMAT_NAME.encode())
+_SNAPSHOT_START = re.compile(rb"\s*+\{\s*+" + _SNAPSHOT_MARK.pattern)
 _REPORT_START = re.compile(rb"\s*+<!doctype html.*?gpuexplorer", re.IGNORECASE | re.DOTALL)
 _EMBEDDED_START = re.compile(rb'<script type="application/json" id="%b">(?=\s*+\{)' % FORMAT_NAME.encode())
 
@@ -70,8 +74,8 @@ def _read(contents: Iterable[tuple[str, bytes]]) -> Snapshot:
 
 def _readings(label: str, content: bytes) -> list[Reading]:
     _check_size(len(content), content[:_HEAD_BYTES])
-    if _SNAPSHOT_START.match(content) and not _has_more_after_snapshot(content):
-        return [Reading(Kind.SNAPSHOT, decode_snapshot(content))]
+    if (alone := _lone_snapshot(content)) is not None:
+        return [Reading(Kind.SNAPSHOT, decode_snapshot(alone))]
     if embedded := _EMBEDDED_START.search(content):
         end = content.find(b"</script>", embedded.end())
         return [Reading(Kind.SNAPSHOT, decode_snapshot(content[embedded.end() : end if end >= 0 else None]))]
@@ -79,9 +83,18 @@ def _readings(label: str, content: bytes) -> list[Reading]:
     return recognise(content.decode("utf-8-sig", errors="replace"), label)
 
 
-def _has_more_after_snapshot(content: bytes) -> bool:
-    """A saved snapshot is one line; with more lines it is reformatted, or the start of a longer paste."""
-    return len(content) <= MAX_OUTPUT_BYTES and b"\n" in content.strip()
+def _lone_snapshot(content: bytes) -> bytes | None:
+    """The snapshot, however reformatted, if the content holds nothing else but a BOM or a Markdown fence."""
+    if len(content) > MAX_OUTPUT_BYTES:
+        return content if _SNAPSHOT_START.match(content) else None
+    if not _SNAPSHOT_MARK.search(content):
+        return None
+    bare = content.removeprefix(BOM_UTF8).strip().strip(b"`").removeprefix(b"json")
+    try:
+        msgspec.json.decode(bare, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    return bare
 
 
 def _check_size(size_bytes: int, head: bytes) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpuexplorer.core.ends import gpu_end, rank_end
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.parts import Gpu, Link
 from gpuexplorer.core.snapshot import Snapshot
 
 _BRANDS = frozenset({"nvidia", "tesla", "geforce", "hgx"})
@@ -53,12 +53,15 @@ def renumbered(snapshot: Snapshot, indices: Mapping[int, int]) -> Snapshot:
     def named(end: str) -> str:
         return ends.get(end, end)
 
+    def relinked(links: Sequence[Link]) -> tuple[Link, ...]:
+        return tuple(replace(link, a=named(link.a), b=named(link.b)) for link in links)
+
     topology = snapshot.topology
     gpus = (replace(gpu, index=indices[gpu.index]) for gpu in topology.gpus)
     topology = replace(
         topology,
         gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)),
-        links=tuple(replace(link, a=named(link.a), b=named(link.b)) for link in topology.links),
+        links=relinked(topology.links),
         stated_relations=tuple(replace(each, a=named(each.a), b=named(each.b)) for each in topology.stated_relations),
         peerings=tuple(
             replace(each, src=indices.get(each.src, each.src), dst=indices.get(each.dst, each.dst))
@@ -69,7 +72,11 @@ def renumbered(snapshot: Snapshot, indices: Mapping[int, int]) -> Snapshot:
         replace(cell, src=named(cell.src), dst=named(cell.dst), initiator=cell.initiator and named(cell.initiator))
         for cell in snapshot.measurements
     )
-    return replace(snapshot, topology=topology, measurements=measurements)
+    conditions = tuple(
+        replace(each, gpu=indices.get(each.gpu, each.gpu), pcie_path=relinked(each.pcie_path))
+        for each in snapshot.conditions
+    )
+    return replace(snapshot, topology=topology, measurements=measurements, conditions=conditions)
 
 
 def _by_identity(known: Sequence[Gpu], others: Sequence[Gpu]) -> list[tuple[Gpu, Gpu]] | None:

@@ -41,6 +41,7 @@ def merge(readings: Sequence[Reading]) -> Snapshot:
         probes=tuple({probe.name: probe for snapshot in snapshots for probe in snapshot.probes}.values()),
         sources=tuple(_sources(readings)),
         notes=tuple(dict.fromkeys(notes)),
+        conditions=tuple(each for snapshot in snapshots for each in snapshot.conditions),
     )
 
 
@@ -53,6 +54,7 @@ def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], 
         own = sorted(reading.snapshot.topology.gpus, key=lambda gpu: gpu.index)
         if own and gpus:
             try:
+                _check_hosts(first, reading)
                 indices, identified = match_gpus(gpus, own)
             except MismatchError as error:
                 raise ExplorerError(
@@ -75,6 +77,12 @@ def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], 
     return gpus, aligned
 
 
+def _check_hosts(*readings: Reading) -> None:
+    spans_hosts = any(len({gpu.host for gpu in each.snapshot.topology.gpus}) > 1 for each in readings)
+    if spans_hosts and any(each.kind is Kind.NVIDIA_SMI for each in readings):
+        raise MismatchError("one spans several hosts, and nvidia-smi sees only its own")
+
+
 def _doubt_about_order(gpus: Sequence[Gpu]) -> str | None:
     if len({model_of(gpu) for gpu in gpus if gpu.name}) > 1:
         return "the models are mixed"
@@ -84,21 +92,22 @@ def _doubt_about_order(gpus: Sequence[Gpu]) -> str | None:
 
 
 def _peerings(readings: Sequence[Reading], notes: list[str]) -> tuple[Peering, ...]:
-    """What CUDA did outranks nvidia-smi's tables, and among those, one capability is enough for access."""
+    """What CUDA did outranks nvidia-smi's tables. Among equals, one sign of access is enough."""
     merged: dict[tuple[int, int], Peering] = {}
     said_by_cuda = set()
     disputed = set()
     for reading in sorted(readings, key=lambda reading: reading.kind is Kind.NVIDIA_SMI):
+        by_cuda = reading.kind is not Kind.NVIDIA_SMI
         for new in reading.snapshot.topology.peerings:
             pair = new.src, new.dst
             old = merged.setdefault(pair, new)
             if old is not new:
                 if {old.access, new.access} == {True, False}:
                     disputed.add(pair)
-                wins = old.access is None or (new.access and pair not in said_by_cuda)
+                wins = old.access is None or (new.access and (by_cuda or pair not in said_by_cuda))
                 both = filled(new, old) if wins else filled(old, new)
                 merged[pair] = replace(both, reason=None) if both.access else both
-            if reading.kind is not Kind.NVIDIA_SMI and new.access is not None:
+            if by_cuda and new.access is not None:
                 said_by_cuda.add(pair)
     if disputed:
         src, dst = min(disputed)
@@ -115,9 +124,9 @@ def _measurements(snapshots: Sequence[Snapshot], notes: list[str]) -> tuple[Meas
     repeated = [key[0] for key, count in Counter(cell.key for cell in cells).items() if count > 1]
     if repeated:
         notes.append(f"{len(repeated)} cells, as of {repeated[0]}, have figures from more than one run. All are kept.")
-    origins = {cell.origin for cell in cells}
+    origins = {origin for snapshot in snapshots for origin in snapshot.origins}
     if Origin.MODELLED in origins and len(origins) > 1:
-        notes.append("This mixes modelled figures with real ones. Each cell says which it is.")
+        notes.append("This mixes a modelled machine with a real one. Each figure says which it is from.")
     return cells
 
 

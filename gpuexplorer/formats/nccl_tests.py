@@ -132,15 +132,17 @@ def _without_log_lines(lines: Sequence[str]) -> Iterator[str]:
 
 
 def _deduced_collective(rows: Sequence[Row]) -> str:
-    """Old versions print no name. Two collectives can be told from the figures; the others look alike."""
-    row = max(rows, key=lambda row: row.size_bytes, default=None)
-    timing = row and next(iter(row.timings.values()), None)
-    if row and timing and row.operation and row.root in (None, -1):
-        if row.per_rank:
-            return "reduce_scatter"
-        if timing.bus_gbps > _ALL_REDUCE_RATIO * timing.algorithm_gbps > 0.1:
-            return "all_reduce"
-    return _UNNAMED
+    """Old versions print no name. Four collectives can be told from a row; the others look alike."""
+    row = max((row for row in rows if row.timings), key=lambda row: row.size_bytes, default=None)
+    if row is None or not row.size_bytes:
+        return _UNNAMED
+    timing = next(iter(row.timings.values()))
+    rooted = row.root is not None and row.root >= 0
+    if row.operation and timing.bus_gbps > _ALL_REDUCE_RATIO * timing.algorithm_gbps > 0.1:
+        return "all_reduce"
+    if row.per_rank:
+        return "reduce_scatter" if row.operation and not rooted else _UNNAMED
+    return ("reduce" if row.operation else "broadcast") if rooted else _UNNAMED
 
 
 def _probes(collective: str) -> tuple[ProbeInfo, ProbeInfo, ProbeInfo]:

@@ -89,13 +89,13 @@ class _Tree:
         return gpu.id
 
     def _add_gpu_links(self) -> None:
-        by_address = {(gpu.host, gpu.bus_id): gpu.id for _, gpu, _ in self._found if gpu.bus_id}
+        by_address = {(gpu.host, gpu.bus_id or gpu.id): gpu.id for _, gpu, _ in self._found}
         widths: Counter[tuple[str, str]] = Counter()
         fabric = None
         for pci, gpu, place in self._found:
             for nvlink in pci.findall("gpu/nvlink"):
                 target_class = _hex(nvlink, "tclass")
-                peer = by_address.get((gpu.host, bus_id(nvlink.get("target"))))
+                peer = by_address.get((gpu.host, bus_id(nvlink.get("target")) or ""))
                 if target_class == _CPU_CLASS:
                     widths[place.node.id, gpu.id] += _count(nvlink)
                 elif target_class.startswith("0680"):

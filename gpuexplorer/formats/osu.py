@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuexplorer.core.ends import rank_end
 from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
@@ -14,8 +14,10 @@ _BUFFERS = re.compile(r"Send Buffer on \w{1,12} \((\w{1,2})\) and Receive Buffer
 _COMMAND = re.compile(r"\b(osu_bw|osu_bibw|osu_latency)\b(?:.{0,200} ([DHM]) ([DHM])$)?")
 _HEADER = re.compile(r"#? ?Size (?:Avg )?(Bi-)?(Bandwidth ?\(MB/s\)|Latency ?\(us\))")
 _DATATYPE = re.compile(r"#? ?Datatype: (\w{1,30})")
-_ROW = re.compile(r"([0-9]{1,15}) ([0-9]{1,12}(?:\.([0-9]{0,12}))?)(?: [0-9.]{1,24})*+(?: (Pass|Fail)\w{0,3})?")
-_ERROR = re.compile(r"DATA VALIDATION ERROR")
+_ROW = re.compile(
+    r"([0-9]{1,15}) ([0-9]{1,12}(?:\.([0-9]{0,12}))?)(?: [0-9.]{1,24})*+(?: ([PF][a-z]{0,5})(?: [0-9.]{1,24})*+)?"
+)
+_ANOTHER_TOOL = re.compile(r"\(column\)|P2P Connectivity|P2P=|^Running \w{1,20}_")
 _MEMORIES = {"D": "device", "H": "host", "M": "managed", "MD": "managed", "MH": "managed"}
 
 _PROBES = {
@@ -47,21 +49,36 @@ class _Sweep:
     version: str = ""
     buffers: str = ""
     datatype: str = "MPI_CHAR"
-    has_header: bool = False
+    validated: bool = False
     rows: list[Measurement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def add_row(self, row: re.Match[str]) -> None:
+    def feed(self, line: str) -> bool:
+        """Whether the sweep goes on after this line."""
+        if buffers := _BUFFERS.search(line):
+            self.buffers = _buffers(buffers[1], buffers[2])
+        elif datatype := _DATATYPE.match(line):
+            self.datatype = datatype[1]
+        elif "DATA VALIDATION ERROR" in line:
+            self.notes.append(f"OSU reported: {quoted(line)}")
+        elif row := _ROW.fullmatch(line):
+            if self.rows and int(row[1]) <= (self.rows[-1].size_bytes or 0):
+                self.notes.append("Sizes start again under an OSU table, without a header. Those rows were left out.")
+                return False
+            self._add_row(row)
+        return not _ANOTHER_TOOL.search(line)
+
+    def _add_row(self, row: re.Match[str]) -> None:
         if self.probe is None:
             return
-        if len(row[3] or "") < 2 and row.end(2) == row.end():
+        if (len(row[3] or "") < 2 and row.end(2) == row.end()) or (self.validated and not row[4]):
             self.notes.append(f"The {self.probe.name} row for {row[1]} bytes is cut off, and was left out.")
             return
-        latency, passed = self.probe.convention is Convention.MESSAGE, row[4] != "Fail"
+        latency, passed = self.probe.convention is Convention.MESSAGE, not (row[4] or "").startswith("F")
         self.rows.append(
             Measurement(
                 probe=self.probe.name,
-                series=", ".join(filter(None, (self.buffers, self.datatype != "MPI_CHAR" and self.datatype))),
+                series=", ".join(filter(None, (self.buffers, self.datatype.removeprefix("MPI_CHAR")))),
                 src=rank_end(0),
                 dst=rank_end(1),
                 initiator=rank_end(0),
@@ -76,46 +93,30 @@ class _Sweep:
             )
         )
 
-    def follows(self, size_bytes: int) -> bool:
-        """Sizes rise, so a smaller one belongs to something else."""
-        return not self.rows or size_bytes > (self.rows[-1].size_bytes or 0)
-
 
 def read_osu(lines: Sequence[str], label: str) -> Iterator[Reading]:
     sweeps: list[_Sweep] = []
+    current: _Sweep | None = None
     command: re.Match[str] | None = None
-    is_open = False
     for line in (" ".join(line.split()) for line in lines):
         if banner := _BANNER.search(line):
-            sweeps.append(_from_banner(banner, command))
-            command, is_open = None, True
+            sweeps.append(current := _from_banner(banner, command))
+            command = None
         elif header := _HEADER.match(line):
-            if not is_open or (sweeps[-1].has_header and sweeps[-1].rows):
-                sweeps.append(_without_banner(header, command, sweeps[-1] if is_open and not command else None))
-            sweeps[-1].has_header, is_open = True, True
+            if current is None or current.rows:
+                sweeps.append(current := _without_banner(header, command))
+                command = None
+            current.validated = "Validation" in line
         elif named := _COMMAND.search(line):
             command = named
-        if is_open and not banner and not _HEADER.match(line):
-            is_open = _add_line(sweeps[-1], line)
+        elif current and current.rows and (datatype := _DATATYPE.match(line)):
+            sweeps.append(current := replace(current, datatype=datatype[1], rows=[], notes=[]))
+        elif current and not current.feed(line):
+            current = None
     for sweep in sweeps:
         probes = [sweep.probe] if sweep.probe else []
         notes = sweep.notes or ([] if sweep.rows else ["An OSU table is cut off before its first row."])
         yield imported(Kind.BENCHMARK, label, f"OSU {sweep.version}".strip(), Topology(), sweep.rows, probes, notes)
-
-
-def _add_line(sweep: _Sweep, line: str) -> bool:
-    """Whether the sweep goes on after this line."""
-    if buffers := _BUFFERS.search(line):
-        sweep.buffers = _buffers(buffers[1], buffers[2])
-    elif datatype := _DATATYPE.match(line):
-        sweep.datatype = datatype[1]
-    elif _ERROR.search(line):
-        sweep.notes.append(f"OSU reported: {quoted(line)}")
-    elif row := _ROW.fullmatch(line):
-        if not sweep.follows(int(row[1])):
-            return False
-        sweep.add_row(row)
-    return not line.startswith(("Running ", "memcpy ", "[P2P", "Unidirectional", "Bidirectional", "P2P"))
 
 
 def _from_banner(banner: re.Match[str], command: re.Match[str] | None) -> _Sweep:
@@ -130,9 +131,7 @@ def _from_banner(banner: re.Match[str], command: re.Match[str] | None) -> _Sweep
     return sweep
 
 
-def _without_banner(header: re.Match[str], command: re.Match[str] | None, before: _Sweep | None) -> _Sweep:
-    if before and before.datatype != (before.rows[-1].series.partition(", ")[2] or "MPI_CHAR"):
-        return _Sweep(before.probe, before.version, before.buffers, before.datatype)  # one run, its next datatype
+def _without_banner(header: re.Match[str], command: re.Match[str] | None) -> _Sweep:
     if command:
         return _Sweep(_BY_NAME[command[1]], buffers=_buffers(command[2], command[3]) if command[2] else "")
     name = "osu_latency" if header[2].startswith("Latency") else "osu_bibw" if header[1] else "osu_bw"

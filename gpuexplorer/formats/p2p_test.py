@@ -24,6 +24,11 @@ _TITLE = re.compile(
 _FAILURE = re.compile(r"Cuda failure|CUDA error at")
 _ELEMENTS_OPTION = re.compile(r"--numElems=([0-9]{1,12})")
 _CONNECTIVITY = "P2P Connectivity Matrix"
+_UNTITLED = "A p2pBandwidthLatencyTest table lacks its title, and was left out."
+_EARLY_LAYOUT = (
+    "This p2pBandwidthLatencyTest does not say whether it reads or writes. Its cells are shown from row to column, "
+    "but early versions copied from column to row, so a pair's two directions may be swapped."
+)
 _ELEMENT_BYTES = 4
 _NS_PER_US = 1000
 
@@ -56,6 +61,8 @@ class _Run:
             self.access[gpu_number(access[1]), gpu_number(access[3])] = access[2] == "CAN"
         elif title := _TITLE.search(words):
             experiment = Experiment(title[3] == "Latency", title[1] == "Bi", title[2] == "Enabled", title[4] == "Reads")
+            if experiment.enabled and not experiment.duplex and not title[4]:
+                self.notes.append(_EARLY_LAYOUT)
             self._start(title[0], experiment, words[title.end() :].partition(")")[2])
         elif _CONNECTIVITY in words:
             self._start(_CONNECTIVITY, None, words.partition(_CONNECTIVITY)[2])
@@ -64,10 +71,9 @@ class _Run:
         elif words.startswith(("NOTE: The CUDA Samples", "Running ", "memcpy ", "# ")):
             self._open = False
         elif self._open and not self.matrices[-1].table.feed(line):
-            last = self.matrices[-1]
-            self._open = False
-            if last.experiment and last.experiment.latency and line.startswith("CPU") and last.table.corner != "CPU":
-                self._start(last.title, last.experiment, line)
+            self._after_table(line)
+        elif not self._open and line.startswith("D\\D"):
+            self.notes.append(_UNTITLED)
 
     def reading(self, label: str) -> Reading:
         for matrix in self.matrices:
@@ -88,6 +94,15 @@ class _Run:
         topology = Topology(tuple(self.gpus[index] for index in sorted(self.gpus)), peerings=peerings)
         probes = Experiment.all_probes()
         return imported(Kind.BENCHMARK, label, "p2pBandwidthLatencyTest", topology, measurements, probes, self.notes)
+
+    def _after_table(self, line: str) -> None:
+        """Only the CPU's latency table has no title of its own."""
+        last = self.matrices[-1]
+        self._open = False
+        if last.experiment and last.experiment.latency and line.startswith("CPU") and last.table.corner != "CPU":
+            self._start(last.title, last.experiment, line)
+        else:
+            self.notes.append(_UNTITLED)
 
     def _start(self, title: str, experiment: Experiment | None, fused_header: str) -> None:
         self.matrices.append(_Matrix(title, experiment, NumberTable(flags=experiment is None)))
@@ -142,5 +157,5 @@ def read_p2p_test(lines: Sequence[str], label: str) -> Iterator[Reading]:
         run = _Run(above)
         for line in run_lines:
             run.feed(line)
-        if run.gpus or run.matrices:
+        if run.gpus or run.matrices or run.notes:
             yield run.reading(label)

@@ -34,7 +34,7 @@ _XML_READERS = {"system": read_nccl_xml, "topology": read_hwloc_xml}
 _TEXT_READERS: list[tuple[tuple[str, ...], Callable[[Sequence[str], str], Iterable[Reading]]]] = [
     (("GPU0", "GPU1", "Affinity", "Legend"), read_smi),
     (("nvbandwidth", "(column)", "_memcpy_", "_ce.", "_sm.", "_tma", "device_local_"), read_nvbandwidth_text),
-    (("P2P=", "P2P Connectivity", "pciBusID"), read_p2p_test),
+    (("P2P=", "P2P Connectivity", "pciBusID", "D\\D"), read_p2p_test),
     (("busbw", "Using devices", "float", "half", "double", "int8", "int32", "int64", "f8e"), read_nccl_tests),
     (("OSU", "(MB/s)", "Latency (us)", "Latency(us)"), read_osu),
 ]

@@ -79,7 +79,7 @@ class Results:
             for column, value in enumerate(values):
                 if not (flow := testcase.flow(series, row, column, gpus)):
                     continue
-                # Early versions print 0.00 for what they skip.
+                # Some versions print 0.00 for what they skip.
                 self.measurements.append(
                     Measurement(
                         probe=testcase.info.name,

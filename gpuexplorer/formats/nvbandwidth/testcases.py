@@ -55,7 +55,7 @@ class Testcase:
                 if row == other:
                     return None
                 src, dst = (other, row) if probe.inward != series.endswith("2") else (row, other)
-                summed = self.info.convention_of(series) is Convention.DUPLEX_SUMMED
+                summed = series == SUMMED_SERIES or self.info.convention is Convention.DUPLEX_SUMMED
                 return end(src), end(dst), ALL if summed else end(dst if probe.pulled else src)
             case Shape.HOST | Shape.HOST_ALL:
                 return (HOST, end(column), end(column)) if probe.inward else (end(column), HOST, end(column))

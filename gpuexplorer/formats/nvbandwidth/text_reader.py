@@ -58,6 +58,8 @@ class _TextRun:
             self._title, self._table = line, NumberTable()
         elif banner := _BANNER.search(line):
             self.results.tool_version = banner[1]
+        elif "P2P" in line and "Matrix" in line:  # another tool's table begins
+            self._end_test()
         elif "smaller than the default buffer size" in line:
             self.results.small_buffer = True
         elif self._table:
@@ -66,7 +68,8 @@ class _TextRun:
             self._note_command(line)
 
     def _table_line(self, line: str) -> None:
-        if self._table is None and self._running and line.split()[0] == "0":
+        table_is_due = not self._tables_of_running or self._previous_line.startswith("SUM")
+        if self._table is None and self._running and table_is_due and line.split()[0] == "0":
             self._title, self._table = "", NumberTable()
         if self._table and not self._table.feed(line):
             # Another table, whose title and name were cut away.
@@ -100,6 +103,8 @@ class _TextRun:
         self._running = match[1]
 
     def on_waived(self, match: re.Match[str]) -> None:
+        if match[1] == self._running and not self._table:
+            self._running = None
         self._end_test()
         if match[1]:
             self.results.add_waived(match[1], match[2].strip(".: "))
@@ -113,7 +118,7 @@ class _TextRun:
             self.results.notes.append(f"nvbandwidth reported: {quoted(match.string)}")
 
     def on_sum(self, match: re.Match[str]) -> None:
-        # The last line may end inside the name, and only a figure after it shows that it did not.
+        # The pattern wants a figure after the name, which shows that the name is whole.
         self._end_table(match[1], float(match[2]) if re.search(r"\.[0-9]{2}", match[2]) else None)
 
     def _end_test(self) -> None:
@@ -178,7 +183,7 @@ _LINE_KINDS: list[tuple[re.Pattern[str], Callable[[_TextRun, re.Match[str]], Non
         (r"Device ([0-9]{1,9}): (.*)", _TextRun.on_device),
         (r"Process ([0-9]{1,9}) \((.{0,255}?)\): device [0-9]{1,9}: (.*)", _TextRun.on_process),
         (rf"Running {_NAME}(?:\.|$)", _TextRun.on_running),
-        (rf"Waiv(?:ing|ed)(?: {_NAME}|:)(.*)", _TextRun.on_waived),
+        (rf"(?:Waiving|Waived|WAIVED)(?: {_NAME}|:)(.*)", _TextRun.on_waived),
         (rf"(?:SUM|&&&& PERF) {_NAME} ([0-9]{{1,15}}(?:\.[0-9]{{1,12}})?)", _TextRun.on_sum),
         (
             r"\[(?:CUDA_ERROR|cudaError)|NVML_ERROR|ASSERT in|ERROR\b|Error:|Invalid value when|Segmentation fault"

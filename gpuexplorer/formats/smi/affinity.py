@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpuexplorer.formats.smi.table import DeviceTable, Row
 
 _LIST = re.compile(r"[0-9]{1,6}(?:-[0-9]{1,6})?(?:,[0-9]{1,6}(?:-[0-9]{1,6})?)*+")
+_MOST_FIELDS = 3
 _FIELD = re.compile(r"N/A|[0-9,-]+")
 _FIELDS = re.compile(r"(?:N/A|[0-9,-]|\s)*+")
 
@@ -18,23 +19,25 @@ class Affinity:
 
 
 def affinities(table: DeviceTable) -> dict[str, Affinity]:
-    fields = {name: _fields(row) for name, row in table.rows.items() if name.startswith("GPU")}
+    # A field whose title was cropped may have been cropped with it.
+    titled = table.affinity_columns if table.header else _MOST_FIELDS
+    fields = {name: _fields(row)[:titled] for name, row in table.rows.items() if name.startswith("GPU")}
     most = max(map(len, fields.values()), default=0)
     last = next(reversed(table.rows))
     rows_missing = len(table.rows) < len(table.columns)
-    if last in fields and len(fields[last]) < max(most, (table.affinity_columns or 0) * rows_missing):
+    if last in fields and len(fields[last]) < max(most, table.affinity_columns * rows_missing):
         fields[last] = []  # the text may end inside a number
     elif last in fields and rows_missing:
         fields[last] = [*fields[last][:-1], "N/A"]
     # Rows without a column mean that a strip was cut out, and it may have taken digits of the CPU lists.
     strip_cut = bool(table.header) and len(table.devices) > len(table.header)
-    columns = max(table.affinity_columns or 0, most)
+    columns = max(table.affinity_columns, most)
     return {name: _affinity(words, columns, trust_cpus=not strip_cut) for name, words in fields.items()}
 
 
 def _fields(row: Row) -> list[str]:
     start = _FIELDS.match(row.rest)
-    words = _FIELD.findall(start[0] if start else "")[:3]
+    words = _FIELD.findall(start[0] if start else "")[:_MOST_FIELDS]
     if words and row.cells[-1].startswith("NV") and not row.rest[0].isspace():
         words[0] = "N/A"  # fused with the count of NVLinks
     return words

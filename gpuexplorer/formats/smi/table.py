@@ -20,9 +20,11 @@ _ROW = re.compile(rf"({_NAME})(?=\s*+(?:{_CELL})(?![a-z]))")
 _HEADER_START = re.compile(r"GPU[0-9]")
 _HEADER_NAME = re.compile(r"(?:GPU|NIC)[0-9]{1,9}|[a-z](?:(?!mlx[0-9])[a-z0-9_.-]){1,30}")
 _AFFINITY_TITLE = re.compile(r"CPU\s?Affinity|NUMA\s?Affinity|GPU\s?NUMA\s?ID")
-_AFFINITY_WORDS = re.compile(r"(?:CPU|NUMA|Affinity|GPU(?![0-9])|ID|\s)++")
+_AFFINITY_WORD = re.compile(r"CPU|NUMA|Affinity|GPU(?![0-9])|ID")
+_CROPPED_TITLE = re.compile(r"(?<=\s)[A-Z][A-Za-z]{0,7}$")
 _AFFINITY = re.compile(r"(?:[0-9,-]|N/A|\s)++")
 _ROW_WITHIN_LINE = re.compile(rf"\s(?=(?:{_NAME})\s++(?:{_CELL})\s)")
+_LONGEST_TAIL_CHARS = 200
 _ROWS_WITHOUT_GAP = 3  # at most this many other lines may part a header from its first row
 
 
@@ -36,9 +38,8 @@ class Row:
 @dataclass
 class DeviceTable:
     above: str  # the lines before it, where its command may be
-    start: int
     header: list[str] = field(default_factory=list)
-    affinity_columns: int | None = None
+    header_tail: str = ""  # the titles of the affinity columns
     rows: dict[str, Row] = field(default_factory=dict)
 
     @property
@@ -48,6 +49,10 @@ class DeviceTable:
             return self.header
         on_diagonal = all(row.cells[at : at + 1] == [SELF] for at, row in enumerate(self.rows.values()))
         return list(self.rows) if on_diagonal else []
+
+    @property
+    def affinity_columns(self) -> int:
+        return len(_AFFINITY_TITLE.findall(self.header_tail))
 
     @property
     def devices(self) -> list[str]:
@@ -64,7 +69,7 @@ class DeviceTable:
         cropped_alike = len({len(row.cells) for row in self.rows.values()}) == 1
         width = len(columns) if self.header else max(len(row.cells) for row in self.rows.values())
         last = next(reversed(self.rows))
-        found = {}
+        found: dict[tuple[str, str], str] = {}
         for name, row in self.rows.items():
             words = _certain(row, places.get(name), width, ends_there=cropped_alike or name == last)
             found |= {(name, column): word for column, word in zip(columns, words, strict=False) if word != SELF}
@@ -80,14 +85,14 @@ def find_tables(lines: Sequence[str]) -> list[DeviceTable]:
         if row := _row(line):
             stale = table is None or row.name in table.rows or (not table.rows and gap > _ROWS_WITHOUT_GAP)
             if stale and row.name.startswith("GPU"):
-                tables.append(table := DeviceTable("\n".join(pieces[max(at - 2, 0) : at]), at))
+                tables.append(table := DeviceTable("\n".join(pieces[max(at - 2, 0) : at])))
             if table and row.name not in table.rows and _belongs(row, table):
                 table.rows[row.name], gap = row, 0
                 _check_size(len(table.rows), [row.name])
         elif table and gap == 1 and _continue_wrapped(table, line):
             gap = 0
         elif _is_header(line):
-            tables.append(table := DeviceTable("\n".join(pieces[max(at - 2, 0) : at + 1]), at))
+            tables.append(table := DeviceTable("\n".join(pieces[max(at - 2, 0) : at + 1])))
             _extend_header(table, line[line.index("GPU0") if "GPU0" in line else 0 :])
             gap = 0
         elif line.startswith("Legend"):
@@ -122,8 +127,8 @@ def _is_header(line: str) -> bool:
 
 
 def _only_names(text: str) -> bool:
-    names = _HEADER_NAME.findall(text)
-    return all(map(_has_digit, names)) and not _AFFINITY_WORDS.sub("", _HEADER_NAME.sub("", text))
+    text = _AFFINITY_WORD.sub(" ", _CROPPED_TITLE.sub("", text))
+    return all(map(_has_digit, _HEADER_NAME.findall(text))) and not _HEADER_NAME.sub("", text).strip()
 
 
 def _has_digit(name: str) -> bool:
@@ -131,9 +136,11 @@ def _has_digit(name: str) -> bool:
 
 
 def _extend_header(table: DeviceTable, text: str) -> None:
-    names = _HEADER_NAME.findall(re.split("CPU|NUMA|Affinity", text, maxsplit=1)[0])
-    table.header += names
-    table.affinity_columns = (table.affinity_columns or 0) + len(_AFFINITY_TITLE.findall(text))
+    tail = _AFFINITY_WORD.search(text)
+    names = _HEADER_NAME.findall(text[: tail.start()] if tail else text)
+    table.header = list(dict.fromkeys([*table.header, *names]))  # GPU10 may be cropped to GPU1
+    if tail:
+        table.header_tail = " ".join([table.header_tail, *text[tail.start() :].split()])[:_LONGEST_TAIL_CHARS]
     _check_size(len(table.header), names)
 
 
@@ -145,7 +152,7 @@ def _continue_wrapped(table: DeviceTable, line: str) -> bool:
     row = next(reversed(table.rows.values()))
     cells = _CELL_RUN.match(line) if not row.rest and len(row.cells) < len(table.header) else None
     rest = line[cells.end() :] if cells else line
-    if rest and not (_AFFINITY.fullmatch(rest) and len(row.rest.split(maxsplit=3)) < (table.affinity_columns or 0)):
+    if rest and not (_AFFINITY.fullmatch(rest) and len(row.rest.split(maxsplit=3)) < table.affinity_columns):
         return False
     row.cells += _CELLS.findall(cells[0]) if cells else []
     row.rest += f" {rest}" if rest else ""
