@@ -182,7 +182,14 @@ def test_a_host_without_gpus_is_modelled_and_nothing_at_all_is_refused():
 
 @pytest.mark.parametrize(
     ("target", "words"),
-    [("dgx-h10", "dgx-h100"), ("cudaa", "cuda"), ("", "Choose from"), ("x" * 5000, "no machine"), (3, "a snapshot")],
+    [
+        ("dgx-h10", "dgx-h100"),
+        ("cudaa", "cuda"),
+        ("~no-such-user/a.toml", "No such file"),
+        ("", "Choose from"),
+        ("x" * 5000, "no machine"),
+        (3, "a snapshot"),
+    ],
 )
 def test_a_wrong_target_gets_advice(target, words):
     with pytest.raises(gx.ExplorerError, match=words):

@@ -51,7 +51,7 @@ def _healthy(target: object) -> tuple[str, Blueprint]:
 def _machine_path(target: str | os.PathLike[str]) -> Path:
     if isinstance(target, str) and target.strip().lower() in model_names():
         return _REFERENCE_FOLDER / f"{target.strip().lower()}.toml"
-    path = Path(target).expanduser()
+    path = Path(os.path.expanduser(target))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     if path.suffix.lower() == ".toml":
         return path
     if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
