@@ -9,11 +9,13 @@ def list_probes() -> None:
     from gpuexplorer.core.samples import sample_names
     from gpuexplorer.machines.model import model_names
     from gpuexplorer.probes.catalogue import CATALOGUE
+    from gpuexplorer.probes.lookup import PROBES
     from gpuexplorer.probes.wording import describe
 
     console = stdout()
-    for probe in CATALOGUE.values():
-        console.print(plain(probe.name, "bold") + plain("" if probe.nvbandwidth else "  (not in nvbandwidth)", "dim"))
+    for probe in PROBES.values():
+        theirs = probe.name in CATALOGUE and CATALOGUE[probe.name].nvbandwidth
+        console.print(plain(probe.name, "bold") + plain("" if theirs else "  (not in nvbandwidth)", "dim"))
         console.print(plain(f"    {describe(probe).description}"), soft_wrap=True)
     console.print(plain(f"\nModels, for --machine: {', '.join(model_names())}"))
     console.print(plain(f"Sample recordings, for gx.sample(): {', '.join(sample_names())}"))

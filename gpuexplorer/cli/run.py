@@ -43,7 +43,7 @@ def run(
     from gpuexplorer.core.measurement import Status
     from gpuexplorer.engine.connection import open_connection
     from gpuexplorer.formats.exports import export
-    from gpuexplorer.probes.catalogue import find_probes, names_with_prefix
+    from gpuexplorer.probes.lookup import find_probes, names_with_prefix
     from gpuexplorer.views.text.results import results
 
     names = [*(tests or []), *(name for prefix in prefixes or [] for name in names_with_prefix(prefix))]

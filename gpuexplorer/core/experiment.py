@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
+from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.record import Record
 
 
@@ -66,7 +67,7 @@ class Chase(Record, frozen=True):
     shuffled: bool = False
 
 
-Experiment = Copies | Chase
+Experiment = Copies | Chase | Messages
 
 
 class Sample(Record, frozen=True):

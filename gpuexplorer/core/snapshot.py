@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.files import write_atomically
 from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo
 from gpuexplorer.core.record import Record
@@ -56,6 +57,7 @@ class Snapshot(Record, frozen=True):
     probes: tuple[ProbeInfo, ...] = ()
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()  # warnings for the reader, such as a table that was cut off
+    conditions: tuple[Conditions, ...] = ()
 
     @property
     def origins(self) -> tuple[Origin, ...]:

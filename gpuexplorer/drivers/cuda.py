@@ -36,7 +36,7 @@ class Cuda:
         return int(call("cuDeviceTotalMem", gpu))
 
     def attribute(self, gpu: int, name: str) -> int:
-        return int(call("cuDeviceGetAttribute", driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], gpu))
+        return int(call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), gpu))
 
     def can_access_peer(self, gpu: int, peer: int) -> bool:
         return bool(call("cuDeviceCanAccessPeer", gpu, peer))

@@ -12,7 +12,8 @@ from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.engine.run import Run
 from gpuexplorer.machines.machine import Machine
-from gpuexplorer.probes.catalogue import default_probes, find_probes
+from gpuexplorer.probes.catalogue import default_probes
+from gpuexplorer.probes.lookup import find_probes
 from gpuexplorer.probes.options import RunOptions, gpu_indices
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedE
 from gpuexplorer.core.experiment import Copies, Experiment, Sample
 from gpuexplorer.core.measurement import SHARED_SAMPLES_NOTE, Cell, Measurement, Status
 from gpuexplorer.machines.machine import Machine
+from gpuexplorer.probes.job import Job
 from gpuexplorer.probes.options import RunOptions
-from gpuexplorer.probes.planning import Job
 from gpuexplorer.probes.presets import sampling_for
 
 

@@ -10,14 +10,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gpuexplorer._version import __version__
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Cell, Measurement, Status
 from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.engine.outcomes import JobMeasurer
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.probes.footprint import footprint_bytes
+from gpuexplorer.probes.job import Job, Study
 from gpuexplorer.probes.options import RunOptions
-from gpuexplorer.probes.planning import Job, plan
+from gpuexplorer.probes.planning import plan
 from gpuexplorer.probes.probe import Probe
 from gpuexplorer.probes.wording import describe
 
@@ -27,7 +29,7 @@ _NO_RANKS = "It runs across MPI ranks, and this machine is one process."
 class Run:
     """Measures in a background thread. Iterate for measurements as they arrive; display it for a live heatmap."""
 
-    def __init__(self, machine: Machine, probes: Sequence[Probe], options: RunOptions) -> None:
+    def __init__(self, machine: Machine, probes: Sequence[Probe | Study], options: RunOptions) -> None:
         self._machine = machine
         self._options = options
         self._probes = tuple(map(describe, probes))
@@ -35,6 +37,7 @@ class Run:
         self.cells: tuple[Cell, ...] = tuple(cell for job in self._jobs for cell, _ in job.cells)
         """Every cell of the run, in the order in which they are filled."""
         self._measurements: list[Measurement] = []
+        self._conditions: tuple[Conditions, ...] = ()
         self._changed = threading.Condition()
         self._stop_reason: str | None = None
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -77,7 +80,7 @@ class Run:
             options=self._options.as_arguments(),
         )
         notes = tuple(filter(None, [identity.no_gpu_reason, self._stop_reason]))
-        return Snapshot(identity.topology, tuple(self._measurements), self._probes, (source,), notes)
+        return Snapshot(identity.topology, tuple(self._measurements), self._probes, (source,), notes, self._conditions)
 
     def __iter__(self) -> Iterator[Measurement]:
         for position in range(len(self.cells)):
@@ -94,7 +97,7 @@ class Run:
 
         return run_bundle(self)
 
-    def _plan(self, probe: Probe) -> list[Job]:
+    def _plan(self, probe: Probe | Study) -> list[Job]:
         jobs = plan([probe], self._machine.identity.topology, self._options)
         if probe.ranks and not self._machine.identity.runs_ranks:
             return [replace(job, unsupported=_NO_RANKS) for job in jobs]
@@ -123,7 +126,7 @@ class Run:
                 with self._changed:
                     self._measurements += measurements
                     self._changed.notify_all()
-            self._machine.end_run()
+            self._conditions = self._machine.end_run()
         finally:
             with self._changed:
                 self._duration_s = time.monotonic() - self._started_s

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError, MeasurementError
 from gpuexplorer.core.experiment import Chase, Experiment, Sample
 from gpuexplorer.core.units import BYTES_PER_GB
@@ -44,14 +44,17 @@ class WorkerMachine(Machine):
                 self.close()
             raise
 
-    def end_run(self) -> None:
+    def end_run(self) -> tuple[Conditions, ...]:
         """Keep only a worker that has given no trouble."""
-        if not self._troubled:
-            with suppress(MeasurementError):
-                if self._briefed:
-                    self._briefed.call("end_run", deadline_s=SAMPLE_DEADLINE_S)
-                return
-        self.close()
+        conditions: tuple[Conditions, ...] = ()
+        try:
+            if self._briefed and self._briefed.alive and not self._refusal:
+                conditions = self._briefed.call("end_run", deadline_s=SAMPLE_DEADLINE_S)
+        except MeasurementError:
+            self._troubled = True
+        if self._troubled:
+            self.close()
+        return conditions
 
     def abort(self) -> None:
         with self._swapping:

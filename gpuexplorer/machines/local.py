@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.experiment import Chase, Experiment, Sample
 from gpuexplorer.core.measurement import Origin
@@ -46,9 +47,10 @@ class LocalMachine(Machine):
         if self._gpus:
             self._gpus.resources.peak_bytes = peak_bytes
 
-    def end_run(self) -> None:
+    def end_run(self) -> tuple[Conditions, ...]:
         if self._gpus:
             self._gpus.resources.end_run()
+        return ()
 
 
 def open_local_machine(*, use_gpus: bool = True, nvml_off_reason: str | None = None) -> LocalMachine:

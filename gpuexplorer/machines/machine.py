@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.experiment import Experiment, Sample
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.record import Record
@@ -32,8 +33,9 @@ class Machine(ABC):
     def begin_run(self, peak_bytes: Mapping[str, int]) -> None:  # noqa: B027 - optional hook
         """Learn the most memory that any experiment of the coming run needs in each place."""
 
-    def end_run(self) -> None:  # noqa: B027
-        """Give back whatever the run held."""
+    def end_run(self) -> tuple[Conditions, ...]:
+        """Give back whatever the run held, and tell the state in which its GPUs were."""
+        return ()
 
     def abort(self) -> None:  # noqa: B027
         """From another thread: make the current and later `measure` calls of this run raise at once."""

@@ -1,9 +1,8 @@
 """Every probe. A row with nvbandwidth's name does what nvbandwidth 0.8 does, and never changes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.probes.probe import Probe, Shape
 
@@ -80,24 +79,6 @@ CATALOGUE: dict[str, Probe] = {
         *(replace(row, name=f"multinode_{row.name}", ranks=True) for row in _multinode_rows()),
     )
 }
-
-
-def find_probes(names: Iterable[str]) -> list[Probe]:
-    """The probes with these names, each once."""
-    found = {}
-    for name in names:
-        if not isinstance(name, str):
-            raise ExplorerError(f"A probe is given by its name, not as {name!r}. Unpack a list: run(*names).")
-        if name not in CATALOGUE:
-            raise unknown_name("probe", name, CATALOGUE)
-        found[name] = CATALOGUE[name]
-    return list(found.values())
-
-
-def names_with_prefix(prefix: str) -> list[str]:
-    if names := [name for name in CATALOGUE if name.startswith(prefix)]:
-        return names
-    raise unknown_name("probe that starts with", prefix, CATALOGUE)
 
 
 def default_probes(*, has_gpus: bool) -> list[Probe]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuexplorer.core.ends import HOST, gpu_index, numa_end
-from gpuexplorer.core.experiment import Chase, Experiment
+from gpuexplorer.core.experiment import Chase, Copies, Experiment
 from gpuexplorer.core.topology import Topology
 
 
@@ -26,7 +26,6 @@ def footprint_bytes(topology: Topology, experiment: Experiment) -> Counter[str]:
 def _buffers(experiment: Experiment) -> Iterator[tuple[str, str, int]]:
     if isinstance(experiment, Chase):
         yield experiment.memory, experiment.reader, experiment.size_bytes
-        return
-    for transfer in experiment.transfers:
+    for transfer in experiment.transfers if isinstance(experiment, Copies) else ():
         for end in (transfer.src, *(transfer.group or [transfer.dst])):
             yield end, transfer.initiator, transfer.size_bytes

@@ -5,28 +5,27 @@ from dataclasses import dataclass
 from itertools import permutations, product
 
 from gpuexplorer.core.ends import ALL, HOST, end_order, gpu_index, rank_end
-from gpuexplorer.core.experiment import Aggregate, Chase, Copies, Engine, Experiment, Transfer
+from gpuexplorer.core.experiment import Aggregate, Chase, Copies, Engine, Transfer
 from gpuexplorer.core.measurement import SUMMED_SERIES, Cell
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.probes import presets
 from gpuexplorer.probes.catalogue import STAGED_PROBE
+from gpuexplorer.probes.job import Job, Study
 from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.probe import Probe, Shape
 
 
-@dataclass(frozen=True)
-class Job:
-    """An experiment, and for each cell the positions of the figures in a sample that add up to it."""
-
-    experiment: Experiment | None
-    cells: tuple[tuple[Cell, tuple[int, ...]], ...]
-    unsupported: str | None = None  # why it is not run; only then may there be no experiment
-
-
-def plan(probes: Iterable[Probe], topology: Topology, options: RunOptions) -> list[Job]:
+def plan(probes: Iterable[Probe | Study], topology: Topology, options: RunOptions) -> list[Job]:
     gpus = topology.gpus if options.gpus is None else [topology.gpu(index) for index in options.gpus]
-    return [job for probe in probes for job in _Planner(probe, topology, gpus, options).jobs()]
+    jobs: list[Job] = []
+    for probe in probes:
+        jobs += (
+            probe.plan(topology, gpus, options)
+            if isinstance(probe, Study)
+            else _Planner(probe, topology, gpus, options).jobs()
+        )
+    return jobs
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Convention, ProbeInfo
+from gpuexplorer.probes.job import Study
 from gpuexplorer.probes.probe import Probe, Shape
 
 ENGINE_WORDS = {
@@ -27,7 +28,9 @@ _ENDS = {
 _CHASED_MEMORY = {Shape.HOST: "host memory", Shape.PAIR: "a peer's memory", Shape.NUMA: "host memory"}
 
 
-def describe(probe: Probe) -> ProbeInfo:
+def describe(probe: Probe | Study) -> ProbeInfo:
+    if isinstance(probe, Study):
+        return probe.info
     return ProbeInfo(
         name=probe.name,
         title=_title(probe),

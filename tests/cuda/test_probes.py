@@ -139,4 +139,5 @@ def test_a_total_waits_for_the_slowest_copy():
     deliver = cuda.deliver
     cuda.deliver = lambda moved, *ends: deliver(moved, *ends) * (4 if moved.src == "gpu2" else 1)
     into_gpu0 = connect_to(cuda).run("all_to_one_write_ce", **SMALL).measurements[0]
-    assert into_gpu0.value == pytest.approx(2 * PEER / 4)
+    # As in nvbandwidth, the clock starts after the first copy's warm-up: 1 unit in, of the slow copy's 4 + 4.
+    assert into_gpu0.value == pytest.approx(2 * PEER / 7)

@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from gpuexplorer.core.ends import end_order
+from gpuexplorer.core.ends import end_order, gpu_index
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -15,7 +15,7 @@ def plain(text: object, style: str = "") -> Text:
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text)), style)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Text | str]], *, numeric: bool = False) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: bool = False) -> Table:
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False)
     for at, heading in enumerate(headings):
         result.add_column(plain(heading), justify="right" if numeric and at else "left", overflow="fold")
@@ -26,10 +26,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Text | str]], *, nume
 
 def matrix(corner: str, cells: dict[tuple[str, str], Text], width: int) -> Iterator[Table]:
     """Rows against columns, in as many blocks of columns as the terminal's width demands."""
-    rows, columns = (sorted({key[axis] for key in cells}, key=end_order) for axis in (0, 1))
-    column_width = 2 + max(map(len, [*columns, *cells.values()]))
+    rows, columns = (sorted({key[axis] for key in cells}, key=_gpus_first) for axis in (0, 1))
+    column_width = 2 + max([*map(len, columns), *map(len, cells.values())])
     in_a_block = max(1, (width - max(map(len, [corner, *rows]))) // column_width)
     for start in range(0, len(columns), in_a_block):
         block = columns[start : start + in_a_block]
         body = ([row, *(cells.get((row, column), "-") for column in block)] for row in rows)
         yield table([corner, *block], body, numeric=True)
+
+
+def _gpus_first(end: str) -> tuple[bool, tuple[str, int]]:
+    return gpu_index(end) is None, end_order(end)

@@ -1,0 +1,20 @@
+"""The state of a GPU while it was measured."""
+
+from gpuexplorer.core.parts import Link
+from gpuexplorer.core.record import Record
+
+
+class Conditions(Record, frozen=True):
+    """Read during a run, since a GPU at rest lowers its clocks and its PCIe generation. `None` means unknown."""
+
+    gpu: int
+    pcie_path: tuple[Link, ...] = ()  # from the GPU up to its root, read while copies to or from the host ran
+    sm_clock_mhz: int | None = None  # the lowest seen under load
+    throttle_reasons: tuple[str, ...] | None = None  # all that were seen under load
+    pcie_replays: int | None = None  # during the run
+    other_processes: int | None = None  # with a context on the GPU when the run began
+    busy_percent: int | None = None  # before our load; with no other process it is only the trace of an earlier one
+    iommu: str | None = None  # the kernel's type of the GPU's group: DMA and DMA-FQ translate; identity and off do not
+    acs_redirects: tuple[str, ...] | None = None  # bus ids of the ports above the GPU that send peer traffic upwards
+    fabric: str | None = None  # registration with the NVSwitch fabric: completed, failed, in progress or not started
+    unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Field name to why it is unknown.

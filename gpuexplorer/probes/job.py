@@ -1,0 +1,32 @@
+"""What planning produces, and the probes that plan for themselves."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from gpuexplorer.core.experiment import Experiment
+from gpuexplorer.core.measurement import Cell, ProbeInfo
+from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.probes.options import RunOptions
+
+
+@dataclass(frozen=True)
+class Job:
+    """An experiment, and for each cell the positions of the figures in a sample that add up to it."""
+
+    experiment: Experiment | None
+    cells: tuple[tuple[Cell, tuple[int, ...]], ...]
+    unsupported: str | None = None  # why it is not run; only then may there be no experiment
+
+
+@dataclass(frozen=True)
+class Study:
+    """A probe that no row can express, such as a sweep. It is given the topology, the chosen GPUs and the options."""
+
+    info: ProbeInfo
+    plan: Callable[[Topology, Sequence[Gpu], RunOptions], Iterable[Job]]
+    ranks: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.info.name
