@@ -1,0 +1,1 @@
+"""Four buffer libraries for mpi4py programs."""

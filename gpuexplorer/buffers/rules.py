@@ -1,0 +1,119 @@
+"""How each library chooses a protocol. These are pure functions: they need neither MPI nor a GPU."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.record import Record
+
+Space = Literal["host", "device"]
+
+MPI_PROTOCOLS = ("copy_to_host", "pipelined", "direct_gpu")
+COLLECTIVE_PROTOCOLS = ("single_process", "ipc", "nccl", "nvshmem")
+PROTOCOLS = MPI_PROTOCOLS + COLLECTIVE_PROTOCOLS
+PLACEMENTS = ("one_process", "one_node", "several_nodes")
+
+
+class Advice(Protocol):
+    """Anything that names a protocol. It may also have `chunk_bytes`."""
+
+    @property
+    def protocol(self) -> str: ...
+
+
+class Step(Record):
+    """One question on the way to a decision."""
+
+    question: str
+    answer: str
+
+
+class Hop(Record):
+    """One move of the data, and what makes it."""
+
+    src: str
+    dst: str
+    by: str
+
+
+class Choice(Record):
+    protocol: str
+    steps: tuple[Step, ...]
+    hops: tuple[Hop, ...]
+
+
+def choose_protocol(*, on_device: bool, cuda_aware: bool | None) -> Choice:
+    """CommunicationBuffer's rule, after Shamrock: direct only where MPI is known to reach the memory."""
+    steps = [asked("Is the data on a GPU?", on_device)]
+    if on_device:
+        steps.append(asked("Is MPI CUDA-aware?", cuda_aware))
+    protocol = "direct_gpu" if cuda_aware or not on_device else "copy_to_host"
+    return Choice(protocol, tuple(steps), hops_of(protocol, on_device=on_device))
+
+
+def choose_collective(placement: str, *, peer_access: bool | None = True, nvshmem: bool = False) -> Choice:
+    """The simplest kind of CollectiveDeviceBuffer that reaches every peer. NAMD leaves this choice to its caller."""
+    if placement not in PLACEMENTS:
+        raise unknown_name("placement", placement, PLACEMENTS)
+    steps = [asked("Are all GPUs in one node?", placement != "several_nodes")]
+    if placement != "several_nodes":
+        steps.append(asked("Can the GPUs address each other's memory?", peer_access))
+    if placement != "several_nodes" and peer_access:
+        steps.append(asked("Does one process drive them all?", placement == "one_process"))
+        protocol = "single_process" if placement == "one_process" else "ipc"
+    elif placement == "several_nodes":
+        steps.append(asked("Is NVSHMEM available?", nvshmem))
+        protocol = "nvshmem" if nvshmem else "nccl"
+    else:
+        protocol = "nccl"
+    return Choice(protocol, tuple(steps), hops_of(protocol))
+
+
+def choose_halo_route(src: Space, dst: Space, *, same_gpu: bool = False, peer_access: bool | None = None) -> Choice:
+    """How a halo passes between two blocks of one process, after Ripple."""
+    between_gpus = src == dst == "device"
+    steps = [asked("Are both blocks on GPUs?", between_gpus)]
+    if between_gpus:
+        steps.append(asked("On the same GPU?", same_gpu))
+    if between_gpus and not same_gpu:
+        steps.append(asked("Can the GPUs address each other's memory?", peer_access))
+        if not peer_access:
+            hops = Hop("sender GPU", "sender host", "copy"), Hop("sender host", "receiver GPU", "copy")
+            return Choice("copy_to_host", tuple(steps), hops)
+    names = {"host": "host", "device": "GPU"}
+    return Choice("single_process", tuple(steps), (Hop(f"sender {names[src]}", f"receiver {names[dst]}", "copy"),))
+
+
+def hops_of(protocol: str, *, on_device: bool = True) -> tuple[Hop, ...]:
+    """The moves that one message makes under a protocol."""
+    home = "GPU" if on_device else "host"
+    src, dst = f"sender {home}", f"receiver {home}"
+    if protocol in ("copy_to_host", "pipelined"):
+        how = " in chunks" if protocol == "pipelined" else ""
+        out, into = ("sender host", "receiver host") if on_device else ("sender staging", "receiver staging")
+        return Hop(src, out, f"copy{how}"), Hop(out, into, f"MPI{how}"), Hop(into, dst, f"copy{how}")
+    movers = {
+        "direct_gpu": "MPI",
+        "single_process": "peer pointer",
+        "ipc": "IPC pointer",
+        "nccl": "NCCL",
+        "nvshmem": "NVSHMEM",
+    }
+    if protocol not in movers:
+        raise unknown_name("protocol", protocol, PROTOCOLS)
+    return (Hop(src, dst, movers[protocol]),)
+
+
+def asked(question: str, answer: bool | None) -> Step:
+    return Step(question, "unknown" if answer is None else "yes" if answer else "no")
+
+
+def protocol_name(given: str | Advice, fitting: Sequence[str], library: str) -> str:
+    """The name in a string or in advice, if the library can follow it."""
+    name = getattr(given, "protocol", given)
+    if not isinstance(name, str) or name not in (*fitting, *PROTOCOLS):
+        raise unknown_name("protocol", name, fitting)
+    if name not in fitting:
+        other = "CommunicationBuffer" if name in MPI_PROTOCOLS else "CollectiveDeviceBuffer"
+        raise ExplorerError(f"{library} cannot use {name}, which needs a {other}. It takes {', '.join(fitting)}.")
+    return name
