@@ -1,4 +1,4 @@
-"""What a machine is asked to do: simultaneous transfers, or a pointer chase."""
+"""What a machine is asked to do: simultaneous transfers, or one of the latency experiments."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -16,6 +16,19 @@ class Engine(StrEnum):
     MULTICAST = "multicast"
     STAGED = "staged"  # copy engines with peer access off, so the driver goes through host memory
     CPU = "cpu"
+    PAGEABLE = "pageable"  # a copy engine, with host memory that is not pinned
+    TMA = "tma"
+    PEAK = "peak"  # whichever kernel proves fastest
+    READ_ONLY = "read_only"
+    WRITE_ONLY = "write_only"
+
+
+class Kernel(StrEnum):
+    """The ways in which SMs can copy."""
+
+    STRIDED = "one striding block on each SM"
+    FLAT = "one vector a thread"
+    FLAT_REPEATING = "one vector a thread, all loops in one launch"
 
 
 class Transfer(Record, frozen=True):
@@ -27,6 +40,8 @@ class Transfer(Record, frozen=True):
     engine: Engine
     size_bytes: int
     group: tuple[str, ...] = ()  # the GPUs that receive a multicast, the sender among them; `dst` is then `all`
+    kernel: Kernel | None = None  # of an SM copy; by default flat within a GPU and strided across a link
+    sms: int | None = None  # how many SMs a strided copy uses; by default all
 
 
 class Aggregate(StrEnum):
@@ -56,7 +71,10 @@ class Copies(Record, frozen=True):
 
 
 class Chase(Record, frozen=True):
-    """Dependent loads by one thread of `reader` through `memory`. A sample is the mean ns a load."""
+    """Dependent loads by one thread of `reader` through `memory`. A sample is the mean ns a load.
+
+    In a GPU's own memory a second figure gives the same in cycles.
+    """
 
     reader: str
     memory: str
@@ -67,7 +85,22 @@ class Chase(Record, frozen=True):
     shuffled: bool = False
 
 
-Experiment = Copies | Chase | Messages
+class SmMap(Record, frozen=True):
+    """Each SM in turn loads the same lines from L2. A sample is the cycles a load, SM by SM and line by line."""
+
+    gpu: str
+    lines: int
+
+
+class Handshake(Record, frozen=True):
+    """Running kernels on two GPUs pass a token. A sample is the mean ns a round trip."""
+
+    leader: str
+    follower: str
+    rounds: int
+
+
+Experiment = Copies | Chase | SmMap | Handshake | Messages
 
 
 class Sample(Record, frozen=True):

@@ -34,10 +34,11 @@ class Cell(Record, frozen=True, kw_only=True):
     initiator: str | None = None
     engine: str | None = None  # an Engine, or another tool's own word
     size_bytes: int | None = None
+    step: int | None = None  # its place on the probe's own axis, such as a number of SMs
 
     @property
-    def key(self) -> tuple[str, str, str, str, int | None]:
-        return self.probe, self.series, self.src, self.dst, self.size_bytes
+    def key(self) -> tuple[str, str, str, str, int | None, int | None]:
+        return self.probe, self.series, self.src, self.dst, self.size_bytes, self.step
 
 
 class Measurement(Cell, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class Measurement(Cell, frozen=True, kw_only=True):
     value: float | None = None
     reason: str | None = None
     samples: tuple[float, ...] = ()
+    profile: tuple[float, ...] = ()  # the figures of which the value is the mean, such as one for each cache line
     loops: int | None = None
     note: str | None = None
 
@@ -77,6 +79,7 @@ class Convention(StrEnum):
     ALGORITHM = "algorithm bandwidth"
     CHASE = "time a dependent load"
     TINY_COPY = "time a tiny copy"
+    ROUND_TRIP = "time a round trip"
     MESSAGE = "time a message"
 
 
@@ -92,6 +95,7 @@ class ProbeInfo(Record, frozen=True):
     description: str
     convention: Convention
     contended: bool = False  # other GPUs copy at the same time
+    axis: str | None = None  # what its cells' `step` counts
 
     def convention_of(self, series: str) -> Convention:
         summed = self.convention is Convention.DUPLEX_EACH_WAY and series == SUMMED_SERIES

@@ -38,6 +38,11 @@ class Gpu(Record, frozen=True):
     def id(self) -> str:
         return gpu_end(self.index)
 
+    @property
+    def has_tma(self) -> bool | None:
+        major = (self.compute_capability or "").partition(".")[0]
+        return int(major) >= 9 if major.isdecimal() else None
+
 
 class NumaNode(Record, frozen=True):
     """CPUs and the memory beside them. The index is unique across all hosts of a topology."""

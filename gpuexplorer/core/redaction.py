@@ -30,7 +30,7 @@ def redacted(snapshot: Snapshot) -> Snapshot:
         if isinstance(value, msgspec.Struct):
             fields = msgspec.structs.asdict(value)
             return msgspec.structs.replace(value, **{name: scrub(each, name) for name, each in fields.items()})
-        if isinstance(value, tuple) and field != "samples":
+        if isinstance(value, tuple) and field not in ("samples", "profile"):
             return tuple(scrub(each, field) for each in value)
         if isinstance(value, dict):
             return {key: scrub(each, field) for key, each in value.items()}

@@ -26,6 +26,7 @@ _FRAME_DTYPES = {
     "initiator": "object",
     "engine": "object",
     "size_bytes": "float64",
+    "step": "float64",
     "value": "float64",
     "unit": "str",
     "status": "str",
@@ -33,6 +34,7 @@ _FRAME_DTYPES = {
     "origin": "str",
     "spread": "float64",
     "samples": "object",
+    "profile": "object",
     "loops": "float64",
     "note": "object",
 }
@@ -72,7 +74,7 @@ class Snapshot(Record, frozen=True):
         for name, dtype in _FRAME_DTYPES.items():
             values = (getattr(measurement, name) for measurement in self.measurements)
             column = pd.Series([str(each) if isinstance(each, str) else each for each in values], dtype=dtype)
-            whole = name in ("size_bytes", "loops") and column.notna().all()
+            whole = name in ("size_bytes", "step", "loops") and column.notna().all()
             columns[name] = column.astype("int64") if whole else column
         return pd.DataFrame(columns)
 

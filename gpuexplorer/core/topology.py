@@ -72,7 +72,7 @@ class Topology(Record, frozen=True, dict=True):
     def nvlinks_between(self, a: str, b: str) -> int:
         """How many NVLinks carry traffic between two parts, directly or through NVSwitches."""
         direct = self._nvlink_widths[a][b] if a in self._nvlink_widths else 0
-        return direct + min(self._switched_nvlinks[a], self._switched_nvlinks[b])
+        return direct + sum(min(widths[a], widths[b]) for widths in self._fabrics_by_part.get(a, []))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from gpuexplorer.views.display import topology_bundle
@@ -126,12 +126,17 @@ class Topology(Record, frozen=True, dict=True):
         return dict(widths)
 
     @cached_property
-    def _switched_nvlinks(self) -> Counter[str]:
-        switches = {bridge.id for bridge in self.bridges if bridge.kind is BridgeKind.NVSWITCH}
-        switched: Counter[str] = Counter()
-        for switch in switches:
-            switched.update(self._nvlink_widths.get(switch, {}))
-        return switched
+    def _fabrics_by_part(self) -> dict[str, list[Counter[str]]]:
+        """The NVSwitches of one host form a fabric, as do those of no host. A fabric counts each GPU's links to it."""
+        fabrics: dict[str | None, Counter[str]] = defaultdict(Counter)
+        for bridge in self.bridges:
+            if bridge.kind is BridgeKind.NVSWITCH:
+                fabrics[bridge.host].update(self._nvlink_widths.get(bridge.id, {}))
+        by_part = defaultdict(list)
+        for widths in fabrics.values():
+            for part_id in widths:
+                by_part[part_id].append(widths)
+        return dict(by_part)
 
     @cached_property
     def _peerings(self) -> dict[tuple[int, int], Peering]:

@@ -1,5 +1,6 @@
 """NVML's answers as plain values. Any of them may raise UnavailableError with the reason."""
 
+import ctypes
 import os
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -29,6 +30,7 @@ _THROTTLE_REASONS = {
     0x80: "power brake",
     0x100: "display clocks",
 }
+_FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
 _ALL_LINKS = 0xFFFFFFFF
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 
@@ -143,6 +145,22 @@ class NvmlDevice:
     def throttle_reasons(self) -> tuple[str, ...]:
         mask = self._get("CurrentClocksEventReasons")
         return tuple(reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit)
+
+    def pcie_replays(self) -> int:
+        return int(self._get("PcieReplayCounter"))
+
+    def compute_processes(self) -> int:
+        return len(self._get("ComputeRunningProcesses"))
+
+    def busy_percent(self) -> int:
+        return int(self._get("UtilizationRates").gpu)
+
+    def fabric(self) -> str:
+        info = pynvml.c_nvmlGpuFabricInfo_t()
+        self._get("GpuFabricInfo", ctypes.byref(info))
+        if info.state not in _FABRIC_STATES:
+            raise UnavailableError("This GPU is in no NVSwitch fabric.")
+        return "failed" if info.status and _FABRIC_STATES[info.state] == "completed" else _FABRIC_STATES[info.state]
 
     def _get(self, what: str, *arguments: object) -> Any:
         return _query(f"nvmlDeviceGet{what}", self._handle, *arguments)

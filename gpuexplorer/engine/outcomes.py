@@ -35,22 +35,27 @@ class JobMeasurer:
         except MeasurementError as error:
             return self.without_value(job, Status.FAILED, str(error))
         notes = dict.fromkeys(filter(None, [shared_note, *(sample.note for sample in samples)]))
-        return [
-            Measurement(
-                **asdict(cell),
-                status=Status.OK,
-                origin=self._machine.identity.origin,
-                value=sum(self._statistic([sample.figures[at] for sample in samples]) for at in positions),
-                samples=tuple(sum(sample.figures[at] for at in positions) for sample in samples),
-                loops=job.experiment.loops if isinstance(job.experiment, Copies) else None,
-                note=" ".join(notes) or None,
-            )
-            for cell, positions in job.cells
-        ]
+        return [self._measurement(job, cell, positions, samples, " ".join(notes)) for cell, positions in job.cells]
 
     def without_value(self, job: Job, status: Status, reason: str) -> list[Measurement]:
         origin = self._machine.identity.origin
         return [Measurement(**asdict(cell), status=status, origin=origin, reason=reason) for cell, _ in job.cells]
+
+    def _measurement(
+        self, job: Job, cell: Cell, positions: Sequence[int], samples: Sequence[Sample], note: str
+    ) -> Measurement:
+        figures = tuple(self._statistic([sample.figures[at] for sample in samples]) for at in positions)
+        divisor = len(positions) if job.profiled else 1
+        return Measurement(
+            **asdict(cell),
+            status=Status.OK,
+            origin=self._machine.identity.origin,
+            value=sum(figures) / divisor,
+            samples=tuple(sum(sample.figures[at] for at in positions) / divisor for sample in samples),
+            profile=figures if job.profiled else (),
+            loops=job.experiment.loops if isinstance(job.experiment, Copies) else None,
+            note=note or None,
+        )
 
     def _samples(self, experiment: Experiment, cell: Cell) -> tuple[Sequence[Sample], str | None]:
         if experiment in self._earlier:

@@ -6,7 +6,7 @@ from functools import partial
 
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError, MeasurementError
-from gpuexplorer.core.experiment import Chase, Experiment, Sample
+from gpuexplorer.core.experiment import Chase, Copies, Experiment, Sample
 from gpuexplorer.core.units import BYTES_PER_GB
 from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.engine.worker import Worker, WorkerLostError, worker_environment
@@ -118,5 +118,7 @@ def _usable_uuids(identity: Identity) -> list[str | None]:
 def _deadline_s(experiment: Experiment) -> float:
     if isinstance(experiment, Chase):
         return SAMPLE_DEADLINE_S + experiment.loads * _SLOWEST_LOAD_S
+    if not isinstance(experiment, Copies):
+        return SAMPLE_DEADLINE_S
     moved_bytes = max(each.size_bytes for each in experiment.transfers) * (experiment.loops + experiment.warmups)
     return SAMPLE_DEADLINE_S + moved_bytes / BYTES_PER_GB / _SLOWEST_GBPS

@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING
 
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
-from gpuexplorer.core.experiment import Chase, Experiment, Sample
+from gpuexplorer.core.errors import UnsupportedError
+from gpuexplorer.core.experiment import Chase, Copies, Experiment, Sample
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.errors import UnavailableError
 from gpuexplorer.drivers.loading import open_cuda, open_nvml
-from gpuexplorer.machines.discovery.assembly import discover
+from gpuexplorer.machines.cuda.watch import Watch
+from gpuexplorer.machines.discovery.assembly import discover, survey
 from gpuexplorer.machines.discovery.facts import attempt
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.machine import Identity, Machine
+from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.stopping import Sampling
 
 if TYPE_CHECKING:
@@ -26,31 +29,35 @@ if TYPE_CHECKING:
 class LocalMachine(Machine):
     """Calls the drivers itself, so it belongs in a worker process."""
 
-    def __init__(self, topology: Topology, cuda: "Cuda | UnavailableError") -> None:
+    def __init__(self, topology: Topology, cuda: "Cuda | UnavailableError", watch: Watch | None = None) -> None:
         from gpuexplorer.machines.cuda.bench import GpuBench
 
+        watch = watch or Watch(topology, {}, Sysfs())
         no_gpu_reason = str(cuda) if isinstance(cuda, UnavailableError) else None
         self.identity = Identity(platform.node(), Origin.MEASURED, topology, no_gpu_reason)
-        self._gpus = None if isinstance(cuda, UnavailableError) else GpuBench(cuda, topology)
+        self._gpus = None if isinstance(cuda, UnavailableError) else GpuBench(cuda, topology, watch)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
-        issuer = experiment.reader if isinstance(experiment, Chase) else experiment.transfers[0].initiator
-        if self._gpus and gpu_index(issuer) is not None:
+        topology = self.identity.topology
+        if self._gpus and any(gpu_index(end) is not None for end in footprint_bytes(topology, experiment)):
             return self._gpus.measure(experiment, sampling)
         from gpuexplorer.machines.host import benches  # numba takes long to import
 
         if isinstance(experiment, Chase):
-            return benches.measure_chase(self.identity.topology, experiment, sampling)
-        return benches.measure_copies(self.identity.topology, experiment, sampling)
+            return benches.measure_chase(topology, experiment, sampling)
+        if isinstance(experiment, Copies):
+            return benches.measure_copies(topology, experiment, sampling)
+        raise UnsupportedError("It needs MPI ranks.")
 
     def begin_run(self, peak_bytes: Mapping[str, int]) -> None:
         if self._gpus:
             self._gpus.resources.peak_bytes = peak_bytes
 
     def end_run(self) -> tuple[Conditions, ...]:
-        if self._gpus:
-            self._gpus.resources.end_run()
-        return ()
+        if not self._gpus:
+            return ()
+        self._gpus.resources.end_run()
+        return self._gpus.watch.end_run()
 
 
 def open_local_machine(*, use_gpus: bool = True, nvml_off_reason: str | None = None) -> LocalMachine:
@@ -63,4 +70,5 @@ def open_local_machine(*, use_gpus: bool = True, nvml_off_reason: str | None = N
         nvml = UnavailableError(nvml_off_reason) if nvml_off_reason else attempt(open_nvml)
         import_module("numpy")
     cuda = opening_cuda.result()
-    return LocalMachine(discover(cuda, nvml, Sysfs()), cuda)
+    topology, devices = survey(cuda, nvml, Sysfs())
+    return LocalMachine(topology, cuda, Watch(topology, devices, Sysfs()))

@@ -5,9 +5,12 @@ a power of two away does not match. Poison is the complement, so that every byte
 """
 
 import random
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +19,13 @@ from gpuexplorer.core.errors import CorruptError
 from gpuexplorer.core.units import KIB
 
 Bytes = NDArray[np.uint8]
+T = TypeVar("T")
 
 STRIPE_BYTES = 512
 _TILE_KIB = 251  # small enough to stay in a core's cache
 TILE_BYTES = _TILE_KIB * KIB
+_PIECE_BYTES = 8 * TILE_BYTES
+_THREADS = 6
 
 
 class Poison(IntFlag):
@@ -59,21 +65,34 @@ def fill(buffer: Bytes, seed: int, poison: Poison) -> None:
     for parity, flag in enumerate((Poison.EVEN, Poison.ODD)):
         if flag in poison:
             stripes[:, parity] ^= 0xFF
-    whole_bytes = buffer.size - buffer.size % TILE_BYTES
-    buffer[:whole_bytes].reshape(-1, TILE_BYTES)[:] = wanted
-    buffer[whole_bytes:] = wanted[: buffer.size - whole_bytes]
+
+    def fill_piece(offset: int) -> None:
+        piece = buffer[offset : offset + _PIECE_BYTES]
+        whole_bytes = piece.size - piece.size % TILE_BYTES
+        piece[:whole_bytes].reshape(-1, TILE_BYTES)[:] = wanted
+        piece[whole_bytes:] = wanted[: piece.size - whole_bytes]
+
+    _for_each_piece(fill_piece, buffer)
 
 
 def check(buffer: Bytes, seed: int) -> Mismatch | None:
-    wanted = _shifted_tile(seed)
-    wrong_bytes, first_offset = 0, None
-    for offset in range(0, buffer.size, TILE_BYTES):
-        found = buffer[offset : offset + TILE_BYTES]
-        if (found.view(np.uint64) != wanted[: found.size].view(np.uint64)).any():
-            wrong = found != wanted[: found.size]
-            wrong_bytes += int(np.count_nonzero(wrong))
-            first_offset = offset + int(wrong.argmax()) if first_offset is None else first_offset
-    return None if first_offset is None else Mismatch(wrong_bytes, first_offset)
+    wanted = np.tile(_shifted_tile(seed), -(-min(buffer.size, _PIECE_BYTES) // TILE_BYTES))
+
+    def check_piece(offset: int) -> Mismatch | None:
+        piece = buffer[offset : offset + _PIECE_BYTES]
+        if np.array_equal(piece.view(np.uint64), wanted[: piece.size].view(np.uint64)):
+            return None
+        wrong = piece != wanted[: piece.size]
+        return Mismatch(int(np.count_nonzero(wrong)), offset + int(wrong.argmax()))
+
+    found = [mismatch for mismatch in _for_each_piece(check_piece, buffer) if mismatch]
+    return Mismatch(sum(each.wrong_bytes for each in found), found[0].first_offset) if found else None
+
+
+def _for_each_piece(work: Callable[[int], T], buffer: Bytes) -> list[T]:
+    """One core is slower than a PCIe link. The threads are new, so that they inherit the caller's CPU affinity."""
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(work, range(0, buffer.size, _PIECE_BYTES)))
 
 
 def _shifted_tile(seed: int) -> Bytes:

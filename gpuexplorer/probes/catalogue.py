@@ -59,6 +59,17 @@ def _own_rows() -> Iterator[Probe]:
     yield Probe("host_latency_cpu", Shape.NUMA, Engine.CPU, inward=True, pulled=True, chase=True)
 
 
+def _deep_rows() -> Iterator[Probe]:
+    for engine, name in ((Engine.TMA, "{}_tma"), (Engine.PEAK, "peak_{}")):
+        yield Probe(name.format("host_to_device_memcpy"), Shape.HOST, engine, inward=True)
+        yield Probe(name.format("device_to_host_memcpy"), Shape.HOST, engine)
+        yield Probe(name.format("device_to_device_memcpy_read"), Shape.PAIR, engine, inward=True, pulled=True)
+        yield Probe(name.format("device_to_device_memcpy_write"), Shape.PAIR, engine)
+        yield Probe(name.format("device_local_copy"), Shape.LOCAL, engine)
+    yield Probe("device_local_read_sm", Shape.LOCAL, Engine.READ_ONLY)
+    yield Probe("device_local_write_sm", Shape.LOCAL, Engine.WRITE_ONLY)
+
+
 def _multinode_rows() -> Iterator[Probe]:
     for engine in (Engine.CE, Engine.SM):
         for row in _pair_rows(engine):
@@ -76,11 +87,13 @@ CATALOGUE: dict[str, Probe] = {
     for probe in (
         *_nvbandwidth_rows(),
         *(replace(row, nvbandwidth=False) for row in _own_rows()),
+        *(replace(row, nvbandwidth=False, deep=True) for row in _deep_rows()),
         *(replace(row, name=f"multinode_{row.name}", ranks=True) for row in _multinode_rows()),
     )
 }
 
 
 def default_probes(*, has_gpus: bool) -> list[Probe]:
-    """What a run without names measures: every one-node GPU probe, or the host's where there is no GPU."""
-    return [probe for probe in CATALOGUE.values() if not probe.ranks and (probe.shape is not Shape.NUMA) == has_gpus]
+    """What a run without names measures: the everyday GPU probes, or the host's where there is no GPU."""
+    everyday = (probe for probe in CATALOGUE.values() if not (probe.ranks or probe.deep))
+    return [probe for probe in everyday if (probe.shape is not Shape.NUMA) == has_gpus]

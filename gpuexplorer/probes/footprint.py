@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuexplorer.core.ends import HOST, gpu_index, numa_end
-from gpuexplorer.core.experiment import Chase, Copies, Experiment
+from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, SmMap
 from gpuexplorer.core.topology import Topology
 
 
@@ -16,7 +16,7 @@ def memory_place(topology: Topology, end: str, initiator: str) -> str:
 
 
 def footprint_bytes(topology: Topology, experiment: Experiment) -> Counter[str]:
-    """Bytes by GPU and by NUMA node. Every transfer has buffers of its own."""
+    """Bytes on each GPU that takes part, and pinned on each NUMA node. Every transfer has buffers of its own."""
     needs: Counter[str] = Counter()
     for end, initiator, size_bytes in _buffers(experiment):
         needs[memory_place(topology, end, initiator)] += size_bytes
@@ -24,8 +24,17 @@ def footprint_bytes(topology: Topology, experiment: Experiment) -> Counter[str]:
 
 
 def _buffers(experiment: Experiment) -> Iterator[tuple[str, str, int]]:
-    if isinstance(experiment, Chase):
-        yield experiment.memory, experiment.reader, experiment.size_bytes
-    for transfer in experiment.transfers if isinstance(experiment, Copies) else ():
-        for end in (transfer.src, *(transfer.group or [transfer.dst])):
-            yield end, transfer.initiator, transfer.size_bytes
+    match experiment:
+        case Copies():
+            for transfer in experiment.transfers:
+                one_buffer = transfer.engine in (Engine.READ_ONLY, Engine.WRITE_ONLY)
+                for end in [transfer.src] if one_buffer else (transfer.src, *(transfer.group or [transfer.dst])):
+                    pageable = transfer.engine is Engine.PAGEABLE and gpu_index(end) is None
+                    yield end, transfer.initiator, 0 if pageable else transfer.size_bytes
+        case Chase():
+            yield experiment.memory, experiment.reader, experiment.size_bytes
+            yield experiment.reader, experiment.reader, 0
+        case SmMap():
+            yield experiment.gpu, experiment.gpu, 0
+        case Handshake():
+            yield from ((end, end, 0) for end in (experiment.leader, experiment.follower))

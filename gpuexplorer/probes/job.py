@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.experiment import Experiment
-from gpuexplorer.core.measurement import Cell, ProbeInfo
+from gpuexplorer.core.measurement import Cell, ProbeInfo, Unit
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.probes.options import RunOptions
@@ -17,6 +18,12 @@ class Job:
     experiment: Experiment | None
     cells: tuple[tuple[Cell, tuple[int, ...]], ...]
     unsupported: str | None = None  # why it is not run; only then may there be no experiment
+    profiled: bool = False  # a cell keeps its figures as a profile, and is their mean
+
+
+def impossible(probe: str, unit: Unit, reason: str) -> Job:
+    """The one cell of a probe that has nothing to measure here."""
+    return Job(None, ((Cell(probe=probe, src=ALL, dst=ALL, unit=unit), ()),), reason)
 
 
 @dataclass(frozen=True)

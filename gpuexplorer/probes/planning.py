@@ -10,8 +10,8 @@ from gpuexplorer.core.measurement import SUMMED_SERIES, Cell
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.probes import presets
-from gpuexplorer.probes.catalogue import STAGED_PROBE
-from gpuexplorer.probes.job import Job, Study
+from gpuexplorer.probes.job import Job, Study, impossible
+from gpuexplorer.probes.obstacles import NO_GPU, ONE_GPU, obstacle
 from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.probe import Probe, Shape
 
@@ -37,8 +37,7 @@ class _Planner:
 
     def jobs(self) -> Iterable[Job]:
         if lacking := self._lacking():
-            cell = Cell(probe=self.probe.name, src=ALL, dst=ALL, unit=self.probe.unit, engine=self.probe.engine)
-            return [Job(None, ((cell, ()),), lacking)]
+            return [impossible(self.probe.name, self.probe.unit, lacking)]
         match self.probe.shape:
             case Shape.HOST | Shape.HOST_ALL:
                 return map(self._host_job, self.gpus)
@@ -47,7 +46,7 @@ class _Planner:
             case Shape.FAN:
                 return map(self._fan_job, self.gpus)
             case Shape.LOCAL:
-                return (self._one_cell_job([self._transfer(gpu.id, gpu.id)], gpu.unusable) for gpu in self.gpus)
+                return (self._one_cell_job(self._transfer(gpu.id, gpu.id)) for gpu in self.gpus)
             case Shape.BROADCAST:
                 return (self._multicast_job([gpu]) for gpu in self.gpus)
             case Shape.BROADCAST_ALL:
@@ -61,9 +60,9 @@ class _Planner:
         if self.probe.shape is Shape.NUMA:
             return None if self.topology.numa_nodes else "No NUMA node is known."
         if not self.gpus:
-            return "There is no GPU."
+            return NO_GPU
         if len(self.gpus) == 1 and self.probe.shape not in (Shape.HOST, Shape.HOST_ALL, Shape.LOCAL):
-            return "It needs two or more GPUs."
+            return ONE_GPU
         return None
 
     def _host_job(self, subject: Gpu) -> Job:
@@ -80,7 +79,7 @@ class _Planner:
             transfers = [self._transfer(*flows[0]), *(self._transfer(*flow, scale=2) for flow in flows[1:])]
         copies = self._sized(transfers, Aggregate.FIRST)
         cell = self._cell(copies.transfers[0], *_flow(subject.id, HOST, probe.inward))
-        return Job(copies, ((cell, (0,)),), subject.unusable)
+        return Job(copies, ((cell, (0,)),), self._obstacle(transfers[0]))
 
     def _pair_job(self, subject: Gpu, other: Gpu) -> Job:
         src, dst = _flow(subject.id, other.id, self.probe.inward)
@@ -88,7 +87,7 @@ class _Planner:
         if self.probe.chase:
             return self._chase_job(presets.gpu_chase(dst, src, self.options), self._obstacle(there))
         if not self.probe.duplex:
-            return self._one_cell_job([there], self._obstacle(there))
+            return self._one_cell_job(there)
         back = self._transfer(dst, src)
         # One order for both cells of a pair, so that they are seen to be the same experiment.
         first, second = (0, 1) if end_order(src) < end_order(dst) else (1, 0)
@@ -119,10 +118,10 @@ class _Planner:
         )
         sender = senders[0].id if self.probe.shape is Shape.BROADCAST else ALL
         cell = self._cell(copies.transfers[0], sender, ALL, initiator=sender)
-        obstacle = senders[0].unusable or (None if len(members) > 1 else "It needs two or more usable GPUs.")
+        reason = senders[0].unusable or (None if len(members) > 1 else "It needs two or more usable GPUs.")
         if without := [gpu.id for gpu in members if gpu.multicast is False]:
-            obstacle = f"{without[0]} does not support multicast, which needs Hopper or later behind NVSwitches."
-        return Job(copies, ((cell, tuple(range(len(senders)))),), obstacle)
+            reason = f"{without[0]} does not support multicast, which needs Hopper or later behind NVSwitches."
+        return Job(copies, ((cell, tuple(range(len(senders)))),), reason)
 
     def _bisect_job(self) -> Job:
         count = len(self.gpus)
@@ -138,16 +137,16 @@ class _Planner:
         if self.probe.chase:
             yield from (self._chase_job(chase) for node in nodes for chase in presets.cpu_chases(node, self.options))
         else:
-            yield from (self._one_cell_job([self._transfer(src, dst)]) for src, dst in product(nodes, nodes))
+            yield from (self._one_cell_job(self._transfer(src, dst)) for src, dst in product(nodes, nodes))
 
-    def _one_cell_job(self, transfers: list[Transfer], obstacle: str | None = None) -> Job:
-        copies = self._sized(transfers, Aggregate.FIRST)
+    def _one_cell_job(self, transfer: Transfer) -> Job:
+        copies = self._sized([transfer], Aggregate.FIRST)
         timed = copies.transfers[0]
-        return Job(copies, ((self._cell(timed, timed.src, timed.dst), (0,)),), obstacle)
+        return Job(copies, ((self._cell(timed, timed.src, timed.dst), (0,)),), self._obstacle(timed))
 
-    def _chase_job(self, chase: Chase, obstacle: str | None = None) -> Job:
+    def _chase_job(self, chase: Chase, reason: str | None = None) -> Job:
         loads = Transfer(chase.memory, chase.reader, chase.reader, self.probe.engine, chase.size_bytes)
-        return Job(chase, ((self._cell(loads, loads.src, loads.dst), (0,)),), obstacle)
+        return Job(chase, ((self._cell(loads, loads.src, loads.dst), (0,)),), reason)
 
     def _transfer(self, src: str, dst: str, scale: int = 1) -> Transfer:
         by_receiver = src == HOST or (self.probe.pulled and dst != HOST)
@@ -176,18 +175,7 @@ class _Planner:
         return [gpu for gpu in self.gpus if not gpu.unusable]
 
     def _obstacle(self, transfer: Transfer) -> str | None:
-        """Why a transfer between two GPUs cannot run."""
-        owner_id = transfer.src if transfer.initiator == transfer.dst else transfer.dst
-        issuer, owner = self.topology.parts[transfer.initiator], self.topology.parts[owner_id]
-        assert isinstance(issuer, Gpu)
-        assert isinstance(owner, Gpu)
-        if unusable := issuer.unusable or owner.unusable:
-            return unusable
-        peering = self.topology.peering(issuer.index, owner.index)
-        if peering.access is not False or transfer.engine is Engine.STAGED:
-            return None
-        because = f": {peering.reason}" if peering.reason else ""
-        return f"{issuer.id} has no peer access to {owner.id}{because}. {STAGED_PROBE} measures the path via the host."
+        return obstacle(self.topology, transfer)
 
 
 def _flow(subject: str, other: str, inward: bool) -> tuple[str, str]:

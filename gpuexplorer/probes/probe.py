@@ -33,6 +33,7 @@ class Probe:
     summed: bool = False  # a fan adds its transfers' rates; otherwise it divides all bytes by the overall time
     ranks: bool = False  # the ends are MPI ranks with one GPU each
     nvbandwidth: bool = True  # the name and the behaviour are those of nvbandwidth 0.8
+    deep: bool = False  # runs only when named
 
     @property
     def unit(self) -> Unit:

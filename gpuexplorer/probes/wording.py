@@ -12,6 +12,11 @@ ENGINE_WORDS = {
     Engine.MULTICAST: "multicast SM kernel",
     Engine.STAGED: "staged through the host",
     Engine.CPU: "CPU threads",
+    Engine.PAGEABLE: "copy engine with pageable memory",
+    Engine.TMA: "TMA kernel",
+    Engine.PEAK: "fastest kernel",
+    Engine.READ_ONLY: "read-only SM kernel",
+    Engine.WRITE_ONLY: "write-only SM kernel",
 }
 
 _ENDS = {
@@ -67,6 +72,8 @@ def _action(probe: Probe) -> str:
         return f"One GPU thread follows an ascending chain of pointers through {_CHASED_MEMORY[probe.shape]}."
     if probe.engine is Engine.STAGED:
         return "A GPU copies to another with peer access off, so the driver stages the data in host memory."
+    if probe.engine in (Engine.READ_ONLY, Engine.WRITE_ONLY):
+        return f"An SM kernel only {'reads' if probe.engine is Engine.READ_ONLY else 'writes'} its GPU's own memory."
     engine = ENGINE_WORDS[probe.engine]
     if probe.shape in (Shape.HOST, Shape.HOST_ALL):
         direction = "to and from" if probe.engine is Engine.SPLIT_WARP else "from" if probe.inward else "to"

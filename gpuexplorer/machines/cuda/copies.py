@@ -57,7 +57,8 @@ def _run(gate: Gate, copies: Copies, prepared: Sequence[PreparedTransfer]) -> No
     lanes = [each.lane for each in prepared]
     first = lanes[0]
     # The driver may block while it stages a copy, which would deadlock behind a gate.
-    with gate.holding([] if _is_staged(copies) else lanes):
+    ungated = any(transfer.engine in (Engine.STAGED, Engine.PAGEABLE) for transfer in copies.transfers)
+    with gate.holding([] if ungated else lanes):
         _queue(gate, prepared, copies.warmups)
         for lane in lanes:
             if lane is not first:

@@ -64,8 +64,15 @@ class Device:
         self._run_pattern_kernel("pattern_fill", address, size_bytes, seed, int(poison))
 
     def check(self, address: int, size_bytes: int, seed: int) -> pattern.Mismatch | None:
-        self.use().upload(self.scratch, _MISMATCH.pack(0, size_bytes))
+        self.clear_mismatch(size_bytes)
         self._run_pattern_kernel("pattern_check", address, size_bytes, seed, self.scratch)
+        return self.mismatch()
+
+    def clear_mismatch(self, size_bytes: int) -> None:
+        self.use().upload(self.scratch, _MISMATCH.pack(0, size_bytes))
+
+    def mismatch(self) -> pattern.Mismatch | None:
+        """What the kernels that compare have left in the scratch memory."""
         wrong_bytes, first_offset = _MISMATCH.unpack(self.cuda.download(self.scratch, _MISMATCH.size))
         return pattern.Mismatch(wrong_bytes, first_offset) if wrong_bytes else None
 

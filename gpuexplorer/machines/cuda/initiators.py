@@ -2,17 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from gpuexplorer.core.experiment import Engine, Transfer
 from gpuexplorer.machines.cuda.buffers import Buffer, DeviceBuffer
+from gpuexplorer.machines.cuda.copy_kernels import READ_ONLY, WRITE_ONLY, copy_launch
 from gpuexplorer.machines.cuda.device import VECTOR_BYTES, Lane
 from gpuexplorer.machines.cuda.multicast import multicast_buffers
 from gpuexplorer.machines.cuda.resources import Lease
 from gpuexplorer.machines.pattern import Poison
-
-_STRIDED_BLOCK_THREADS = 512
-_SPLIT_WARP_BLOCK_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -32,22 +29,12 @@ class PreparedTransfer:
 
     def operations(self, loops: int) -> list[Callable[[], None]]:
         """The driver calls that queue `loops` repeats."""
-        device, stream, transfer = self.lane.device, self.lane.stream, self.transfer
-        vectors = transfer.size_bytes // VECTOR_BYTES
-        arguments = (stream, self.dst_address, self.src.address, vectors)
-        match transfer.engine:
-            case Engine.CE:
-                return [self._copy] * loops
-            case Engine.STAGED:
-                return [self._copy_staged] * loops
-            case Engine.SM if transfer.src == transfer.dst:
-                return [partial(device.launch_flat, "copy_flat", vectors, *arguments)] * loops
-            case Engine.SPLIT_WARP:
-                launch = ("copy_split_warp", -(-vectors // _SPLIT_WARP_BLOCK_THREADS), _SPLIT_WARP_BLOCK_THREADS)
-            case _:
-                kernel = "copy_multicast" if transfer.engine is Engine.MULTICAST else "copy_strided"
-                launch = (kernel, device.sm_count, _STRIDED_BLOCK_THREADS)
-        return [partial(device.launch, *launch, *arguments, loops)] if loops else []
+        if self.transfer.engine in (Engine.CE, Engine.PAGEABLE):
+            return [self._copy] * loops
+        if self.transfer.engine is Engine.STAGED:
+            return [self._copy_staged] * loops
+        arguments = self.dst_address, self.src.address, self.transfer.size_bytes // VECTOR_BYTES
+        return copy_launch(self.transfer).operations(self.lane, self.transfer, loops, *arguments)
 
     def poison(self) -> None:
         for buffer, stripes in self.receivers:
@@ -73,15 +60,48 @@ class PreparedTransfer:
         )
 
 
+class _PreparedAccess(PreparedTransfer):
+    """Only reading, or only writing, one buffer. Each kernel is the other's check."""
+
+    def operations(self, loops: int) -> list[Callable[[], None]]:
+        return self._reads(loops) if self.transfer.engine is Engine.READ_ONLY else self._writes(loops, flip=0)
+
+    def poison(self) -> None:
+        self._finish(self._writes(1, flip=0 if self.transfer.engine is Engine.READ_ONLY else 0xFFFFFFFF))
+
+    def verify(self) -> None:
+        size_bytes = self.transfer.size_bytes
+        self.lane.device.clear_mismatch(size_bytes)
+        self._finish(self._reads(1))
+        if mismatch := self.lane.device.mismatch():
+            raise mismatch.error(size_bytes, self.src.place, f"within {self.src.place}")
+
+    def _reads(self, loops: int) -> list[Callable[[], None]]:
+        arguments = self.src.address, self.transfer.size_bytes // VECTOR_BYTES, self.lane.device.scratch
+        return READ_ONLY.operations(self.lane, self.transfer, loops, *arguments)
+
+    def _writes(self, loops: int, flip: int) -> list[Callable[[], None]]:
+        arguments = self.src.address, self.transfer.size_bytes // VECTOR_BYTES, flip
+        return WRITE_ONLY.operations(self.lane, self.transfer, loops, *arguments)
+
+    def _finish(self, operations: list[Callable[[], None]]) -> None:
+        for operation in operations:
+            operation()
+        self.lane.device.use().synchronize(self.lane.stream)
+
+
 def prepare(lease: Lease, transfer: Transfer, lane: Lane, seed: int) -> PreparedTransfer:
     """Allocate both ends and fill the source."""
-    src = lease.buffer(transfer.src, transfer.initiator, transfer.size_bytes)
+    pinned = transfer.engine is not Engine.PAGEABLE
+    src = lease.buffer(transfer.src, transfer.initiator, transfer.size_bytes, pinned=pinned)
+    if transfer.engine in (Engine.READ_ONLY, Engine.WRITE_ONLY):
+        return _PreparedAccess(transfer, lane, seed, src, src.address, ())
     if transfer.engine is Engine.MULTICAST:
         members = [lease.resources.device(end) for end in transfer.group]
         dst_address, views = multicast_buffers(lease, members, transfer.size_bytes)
         receivers: list[tuple[Buffer, Poison]] = [(view, Poison.ALL) for view in views]
     else:
-        dst = lease.buffer(transfer.dst, transfer.initiator, transfer.size_bytes)
+        dst = lease.buffer(transfer.dst, transfer.initiator, transfer.size_bytes, pinned=pinned)
         dst_address, receivers = dst.address, [(dst, Poison.ALL)]
     if transfer.engine is Engine.SPLIT_WARP:
         receivers = [(dst, Poison.ODD), (src, Poison.EVEN)]

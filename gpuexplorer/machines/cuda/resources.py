@@ -6,7 +6,9 @@ from contextlib import ExitStack, suppress
 from itertools import product
 from typing import TYPE_CHECKING
 
-from gpuexplorer.core.ends import gpu_end, gpu_index
+import numpy as np
+
+from gpuexplorer.core.ends import HOST, gpu_end, gpu_index
 from gpuexplorer.core.errors import MeasurementError, UnsupportedError
 from gpuexplorer.core.parts import NumaNode
 from gpuexplorer.core.topology import Topology
@@ -15,6 +17,7 @@ from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.machines.cuda.buffers import Buffer, DeviceBuffer, HostBuffer
 from gpuexplorer.machines.cuda.device import Device
 from gpuexplorer.machines.host.cpus import allowed_cpus, require_host_memory, running_on
+from gpuexplorer.machines.pattern import Bytes
 from gpuexplorer.probes.footprint import memory_place
 
 if TYPE_CHECKING:
@@ -37,6 +40,9 @@ class Resources:
         if index not in self._devices:
             self._devices[index] = Device(self.cuda, index)
         return self._devices[index]
+
+    def has_context(self, index: int) -> bool:
+        return index in self._devices
 
     def connect_peers(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Let the first GPU of each pair address the second, and the reverse where it can, as nvbandwidth does."""
@@ -88,14 +94,19 @@ class Lease(ExitStack):
         self.resources = resources
         self.note: str | None = None
         self._pinned_bytes: Counter[str] = Counter()
+        self._pageable: list[Bytes] = []
 
-    def buffer(self, end: str, initiator: str, size_bytes: int) -> Buffer:
+    def buffer(self, end: str, initiator: str, size_bytes: int, *, pinned: bool = True) -> Buffer:
         if gpu_index(end) is not None:
             return self._device_buffer(self.resources.device(end), size_bytes)
         topology = self.resources.topology
         place = memory_place(topology, end, initiator)
         if len(topology.numa_nodes) > 1 and not self.resources.cpus_near(place):
+            if end != HOST:
+                raise UnsupportedError(f"This process may not run on any CPU of {end}, so it cannot put memory there.")
             self.note = f"Host memory may be far from {initiator}: its NUMA node is unknown or closed to this process."
+        if not pinned:
+            return self._pageable_buffer(place, size_bytes)
         address = self.resources.slab(place, self.resources.device(initiator)) + self._pinned_bytes[place]
         self._pinned_bytes[place] += size_bytes
         return HostBuffer(place, address, size_bytes)
@@ -108,6 +119,12 @@ class Lease(ExitStack):
                 release()
 
         self.callback(release_quietly)
+
+    def _pageable_buffer(self, place: str, size_bytes: int) -> HostBuffer:
+        require_host_memory(size_bytes)
+        with running_on(self.resources.cpus_near(place)):
+            self._pageable.append(memory := np.ones(size_bytes, np.uint8))
+        return HostBuffer(place, memory.ctypes.data, size_bytes)
 
     def _device_buffer(self, device: Device, size_bytes: int) -> DeviceBuffer:
         try:

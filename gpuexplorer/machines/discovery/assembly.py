@@ -15,11 +15,18 @@ from gpuexplorer.machines.discovery.wiring import Wiring
 
 if TYPE_CHECKING:
     from gpuexplorer.drivers.cuda import Cuda
-    from gpuexplorer.drivers.nvml import Nvml
+    from gpuexplorer.drivers.nvml import Nvml, NvmlDevice
 
 
 def discover(cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", sysfs: Sysfs) -> Topology:
     """This machine. A driver that is missing is given as the reason why."""
+    return survey(cuda, nvml, sysfs)[0]
+
+
+def survey(
+    cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", sysfs: Sysfs
+) -> "tuple[Topology, dict[int, NvmlDevice]]":
+    """The topology, and NVML's device for each of its GPUs that has one."""
     host = platform.node()
     nodes, nics = sysfs.numa_nodes(host), sysfs.nics(host)
     found = GpuFinder(cuda, nvml, sysfs, nodes, host).find()
@@ -29,7 +36,7 @@ def discover(cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", s
         notes.append(f"GPUs are chosen and numbered by CUDA_VISIBLE_DEVICES={visible}.")
     if any(each.gpu.virtualisation in ("passthrough", "vGPU") for each in found):
         notes.append("This is a virtual machine, so its PCIe tree and NUMA nodes may not be the real ones.")
-    return Topology(
+    topology = Topology(
         gpus=tuple(each.gpu for each in found),
         numa_nodes=tuple(nodes),
         nics=tuple(nics),
@@ -40,6 +47,7 @@ def discover(cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", s
         cuda_version=None if isinstance(cuda, UnavailableError) else answer_or_none(cuda.version),
         notes=tuple(notes),
     )
+    return topology, {each.gpu.index: each.nvml for each in found if each.nvml}
 
 
 def _peering(cuda: "Cuda | UnavailableError", src: FoundGpu, dst: FoundGpu) -> Peering:

@@ -2,6 +2,8 @@
 
 import os
 import re
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +11,15 @@ import psutil
 
 from gpuexplorer.core.parts import Nic, NumaNode
 from gpuexplorer.core.units import KIB
+from gpuexplorer.drivers.errors import UnavailableError
 
 _GENERATION_BY_GT_PER_S = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
 _BUS_ID = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 _NETWORK_CLASS = "0x02"
+_EXTENDED_CAPABILITIES = 0x100
+_ACS_CAPABILITY = 0x000D
+_ACS_REDIRECT_BITS = 0b1100  # requests and completions
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,37 @@ class Sysfs:
     def link_width(self, bus_id: str, which: str) -> int | None:
         width = self._number(self._device(bus_id) / f"{which}_link_width")
         return width if width and width <= 32 else None  # virtual devices say 0, 63 or 255
+
+    def iommu(self, bus_id: str) -> str:
+        device = self._device(bus_id)
+        if not (device / "class").exists():
+            raise UnavailableError("sysfs does not list this GPU.")
+        if not (device / "iommu_group").exists():
+            return "off"
+        if kind := self._read(device / "iommu_group/type"):
+            return kind
+        raise UnavailableError("This kernel does not tell an IOMMU group's type.")
+
+    def acs_redirects(self, bus_id: str) -> tuple[str, ...]:
+        """The downstream switch ports above a device that send peer traffic up to the root."""
+        if not (path := self.pci_path(bus_id)):
+            raise UnavailableError("sysfs does not list this GPU.")
+        return tuple(port for port in path[1][2:-1:2] if self._acs_control(port) & _ACS_REDIRECT_BITS)
+
+    def _acs_control(self, bus_id: str) -> int:
+        config = b""
+        with suppress(OSError):
+            config = (self._device(bus_id) / "config").read_bytes()
+        if len(config) <= _EXTENDED_CAPABILITIES:
+            raise UnavailableError("Only root may read a port's ACS settings.")
+        offset, seen = _EXTENDED_CAPABILITIES, set()
+        while _EXTENDED_CAPABILITIES <= offset <= len(config) - 8 and offset not in seen:
+            seen.add(offset)
+            capability, version_and_next, _, control = struct.unpack_from("<4H", config, offset)
+            if capability == _ACS_CAPABILITY:
+                return int(control)
+            offset = version_and_next >> 4
+        return 0
 
     def _device(self, bus_id: str) -> Path:
         return self.root / "sys/bus/pci/devices" / bus_id

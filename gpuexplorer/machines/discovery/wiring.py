@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,7 +13,27 @@ from gpuexplorer.machines.discovery.facts import answer_or_none
 from gpuexplorer.machines.discovery.gpus import FoundGpu
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 
+if TYPE_CHECKING:
+    from gpuexplorer.drivers.nvml import NvmlDevice
+
 _PREFIXES = {BridgeKind.PCIE_ROOT: "root", BridgeKind.PCIE_SWITCH: "switch", BridgeKind.NVSWITCH: "nvswitch"}
+
+
+def reread_pcie_link(link: Link, sysfs: Sysfs, bus_id: str | None, nvml: "NvmlDevice | None") -> Link:
+    """The link as it is trained now. NVML sees a GPU's real link, where a VM's sysfs shows a virtual one."""
+    if bus_id:
+        link = replace(
+            link, generation=sysfs.link_generation(bus_id, "current"), width=sysfs.link_width(bus_id, "current")
+        )
+    if not nvml:
+        return link
+    return replace(
+        link,
+        generation=answer_or_none(nvml.pcie_generation) or link.generation,
+        width=answer_or_none(nvml.pcie_width) or link.width,
+        max_generation=answer_or_none(nvml.max_pcie_generation) or link.max_generation,
+        max_width=answer_or_none(nvml.max_pcie_width) or link.max_width,
+    )
 
 
 class Wiring:
@@ -82,16 +103,7 @@ class Wiring:
         if not found.gpu.bus_id:
             return
         link = self._wire_pcie(found.gpu.id, found.gpu.bus_id, found.gpu.numa_node)
-        if nvml := found.nvml:  # it sees the real link, where a VM's sysfs shows a virtual one
-            self._add(
-                replace(
-                    link,
-                    generation=answer_or_none(nvml.pcie_generation) or link.generation,
-                    width=answer_or_none(nvml.pcie_width) or link.width,
-                    max_generation=answer_or_none(nvml.max_pcie_generation) or link.max_generation,
-                    max_width=answer_or_none(nvml.max_pcie_width) or link.max_width,
-                )
-            )
+        self._add(reread_pcie_link(link, self._sysfs, found.gpu.bus_id, found.nvml))
 
     def _wire_nvlinks(self, found: FoundGpu, gpus: Sequence[FoundGpu]) -> None:
         gpu = found.gpu

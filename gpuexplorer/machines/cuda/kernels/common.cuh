@@ -6,6 +6,30 @@ __device__ inline u64 thread_index() { return u64(blockIdx.x) * blockDim.x + thr
 
 __device__ inline u64 thread_count() { return u64(gridDim.x) * blockDim.x; }
 
+// In a grid that passes over `count` vectors several times, this block's place in its pass.
+__device__ inline unsigned block_in_pass(u64 count, unsigned vectors_a_block) {
+    return blockIdx.x % unsigned((count + vectors_a_block - 1) / vectors_a_block);
+}
+
+__device__ inline u64 now_ns() {
+    u64 ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+    return ns;
+}
+
+// Adds to mismatch[0] the bytes that differ, and lowers mismatch[1] to the offset of the first.
+__device__ inline void compare(uint4 found, uint4 wanted, u64 vector_index, u64* mismatch) {
+    const unsigned differences[4] = {found.x ^ wanted.x, found.y ^ wanted.y, found.z ^ wanted.z, found.w ^ wanted.w};
+    if (!(differences[0] | differences[1] | differences[2] | differences[3])) return;
+    u64 wrong = 0, first = 0;
+#pragma unroll
+    for (int byte = 15; byte >= 0; --byte) {
+        if (differences[byte / 4] >> byte % 4 * 8 & 0xff) ++wrong, first = byte;
+    }
+    atomicAdd(mismatch, wrong);
+    atomicMin(mismatch + 1, vector_index * 16 + first);
+}
+
 // A stripe is the 32 vectors, 512 bytes, that one warp moves.
 __device__ inline bool in_odd_stripe(u64 vector_index) { return vector_index / 32 % 2; }
 

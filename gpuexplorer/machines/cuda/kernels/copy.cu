@@ -24,6 +24,12 @@ extern "C" __global__ void copy_flat(uint4* __restrict__ dst, const uint4* __res
     if (at < count) dst[at] = src[at];
 }
 
+// The same with every repeat in one launch, so that the GPU never drains between them.
+extern "C" __global__ void copy_flat_repeating(uint4* __restrict__ dst, const uint4* __restrict__ src, u64 count) {
+    const u64 at = u64(block_in_pass(count, blockDim.x)) * blockDim.x + threadIdx.x;
+    if (at < count) dst[at] = src[at];
+}
+
 // Both ways at once: odd warps copy from src to dst, and even warps back.
 extern "C" __global__ void copy_split_warp(uint4* dst, uint4* src, u64 count, u64 loops) {
     const u64 at = thread_index();

@@ -1,0 +1,68 @@
+"""Everything against everything: NUMA nodes and GPUs, all pairs at once, and handshakes."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import permutations, product
+
+from gpuexplorer.core.experiment import Engine, Handshake, Transfer
+from gpuexplorer.core.measurement import Convention, ProbeInfo
+from gpuexplorer.probes.job import Job, Study, impossible
+from gpuexplorer.probes.obstacles import obstacle
+from gpuexplorer.probes.study_parts import Setting, gpu_study
+
+_HANDSHAKE_ROUNDS = 500
+
+
+def _numa_jobs(setting: Setting, *, inward: bool) -> Iterator[Job]:
+    if not setting.topology.numa_nodes:
+        yield impossible(setting.probe, "GB/s", "No NUMA node is known.")
+    for node, gpu in product(setting.topology.numa_nodes, setting.gpus):
+        if node.host == gpu.host:
+            src, dst = (node.id, gpu.id) if inward else (gpu.id, node.id)
+            yield setting.job(setting.sized(Transfer(src, dst, gpu.id, Engine.CE, 1)))
+
+
+def _all_pairs_jobs(setting: Setting, *, pulled: bool) -> Iterator[Job]:
+    possible = []
+    for src, dst in permutations(setting.gpus, 2):
+        issuer = dst if pulled else src
+        # Kernels that each wanted every SM would run one after another.
+        sms = issuer.sm_count and max(issuer.sm_count // (len(setting.gpus) - 1), 1)
+        transfer = Transfer(src.id, dst.id, issuer.id, Engine.SM, 1, sms=sms)
+        if obstacle(setting.topology, transfer):
+            yield setting.job(setting.sized(transfer))
+        else:
+            possible.append(transfer)
+    if possible:
+        yield setting.job(setting.sized(*possible))
+
+
+def _handshake_jobs(setting: Setting) -> Iterator[Job]:
+    for a, b in permutations(setting.gpus, 2):
+        there, back = (Transfer(src.id, dst.id, src.id, Engine.SM, 0) for src, dst in ((a, b), (b, a)))
+        leader, follower = (a, b) if a.index < b.index else (b, a)
+        reason = obstacle(setting.topology, there) or obstacle(setting.topology, back)
+        yield Job(Handshake(leader.id, follower.id, _HANDSHAKE_ROUNDS), ((setting.cell(there, "ns"), (0,)),), reason)
+
+
+def _studies() -> Iterator[Study]:
+    for name, title, way, inward in (
+        ("numa_to_device_memcpy_ce", "Each NUMA node to each GPU", "from", True),
+        ("device_to_numa_memcpy_ce", "Each GPU to each NUMA node", "to", False),
+    ):
+        description = f"A GPU's copy engine copies {way} memory that is pinned on each NUMA node in turn."
+        info = ProbeInfo(name, f"{title}, copy engine", description, Convention.ONE_WAY)
+        yield gpu_study(info, partial(_numa_jobs, inward=inward))
+    for verb, way in (("write", "to"), ("read", "from")):
+        description = f"Every GPU {verb}s {way} every peer at once, sharing its SMs equally among them."
+        title = f"All pairs at once, SM kernel {verb}"
+        info = ProbeInfo(f"all_pairs_{verb}_sm", title, description, Convention.ONE_WAY, contended=True)
+        yield gpu_study(info, partial(_all_pairs_jobs, pulled=verb == "read"), least_gpus=2)
+    description = "Running kernels on two GPUs pass a flag and a payload to and fro, and give up at a deadline."
+    info = ProbeInfo(
+        "device_to_device_handshake", "Handshake between running kernels", description, Convention.ROUND_TRIP
+    )
+    yield gpu_study(info, _handshake_jobs, "ns", least_gpus=2)
+
+
+CROSSINGS = tuple(_studies())

@@ -1,0 +1,53 @@
+"""The inside of one GPU: its memory hierarchy, and each SM's distance to the L2 cache."""
+
+from collections.abc import Iterator
+
+from gpuexplorer.core.experiment import Chase, Engine, SmMap, Transfer
+from gpuexplorer.core.measurement import Convention, ProbeInfo
+from gpuexplorer.core.units import KIB
+from gpuexplorer.probes.job import Job
+from gpuexplorer.probes.presets import CHAIN_STRIDE_BYTES
+from gpuexplorer.probes.study_parts import Setting, gpu_study
+
+# Four steps to each doubling, from 16 KiB to 512 MiB.
+_WORKING_SETS_BYTES = [quarters * (4 * KIB << doubling) for doubling in range(16) for quarters in (4, 5, 6, 7)][:-3]
+_LINES = 64
+
+
+def _hierarchy_jobs(setting: Setting) -> Iterator[Job]:
+    options = setting.options
+    for gpu in setting.gpus:
+        for size_bytes in [options.size_bytes] if options.size_bytes else _WORKING_SETS_BYTES:
+            chase = Chase(
+                gpu.id, gpu.id, size_bytes, CHAIN_STRIDE_BYTES, 4096 if options.quick else 32768, shuffled=True
+            )
+            loads = Transfer(gpu.id, gpu.id, gpu.id, Engine.SM, size_bytes)
+            cells = (setting.cell(loads, "cycles", "cycles"), (1,)), (setting.cell(loads, "ns", "ns"), (0,))
+            yield Job(chase, cells, gpu.unusable)
+
+
+def _sm_map_jobs(setting: Setting) -> Iterator[Job]:
+    for gpu in setting.gpus:
+        loads = Transfer(gpu.id, gpu.id, gpu.id, Engine.SM, 0)
+        if gpu.unusable or not gpu.sm_count:
+            yield Job(None, ((setting.cell(loads, "cycles"), ()),), gpu.unusable or "Its number of SMs is unknown.")
+            continue
+        rows = ((sm, tuple(range(sm * _LINES, (sm + 1) * _LINES))) for sm in range(gpu.sm_count))
+        cells = tuple((setting.cell(loads, "cycles", step=sm), figures) for sm, figures in rows)
+        yield Job(SmMap(gpu.id, _LINES), cells, profiled=True)
+
+
+_HIERARCHY = ProbeInfo(
+    "device_memory_hierarchy",
+    "Latency within one GPU, by working set",
+    "One GPU thread follows a shuffled chain of pointers through its own memory. Each plateau is a level of cache.",
+    Convention.CHASE,
+)
+_SM_MAP = ProbeInfo(
+    "device_sm_latency_map",
+    "Latency from each SM to the L2 cache",
+    f"Each SM in turn loads the same {_LINES} lines from L2. SMs that sit together find the same lines near.",
+    Convention.CHASE,
+    axis="SM",
+)
+INTERIOR = gpu_study(_HIERARCHY, _hierarchy_jobs, "cycles"), gpu_study(_SM_MAP, _sm_map_jobs, "cycles")

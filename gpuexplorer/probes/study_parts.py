@@ -1,0 +1,57 @@
+"""What the studies of GPUs have in common."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from gpuexplorer.core.experiment import Aggregate, Copies, Transfer
+from gpuexplorer.core.measurement import Cell, ProbeInfo, Unit
+from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.probes import presets
+from gpuexplorer.probes.job import Job, Study, impossible
+from gpuexplorer.probes.obstacles import NO_GPU, ONE_GPU, obstacle
+from gpuexplorer.probes.options import RunOptions
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where and how one study is to run."""
+
+    probe: str
+    topology: Topology
+    gpus: Sequence[Gpu]
+    options: RunOptions
+
+    def sized(self, *transfers: Transfer) -> Copies:
+        """The preset's sizes and counts, for transfers whose size is still 1."""
+        return presets.sized(Copies(transfers, Aggregate.EACH), self.topology, self.options)
+
+    def cell(self, transfer: Transfer, unit: Unit = "GB/s", series: str = "", step: int | None = None) -> Cell:
+        return Cell(
+            probe=self.probe,
+            src=transfer.src,
+            dst=transfer.dst,
+            unit=unit,
+            series=series,
+            initiator=transfer.initiator,
+            engine=transfer.engine.value,
+            size_bytes=transfer.size_bytes or None,
+            step=step,
+        )
+
+    def job(self, copies: Copies, step: int | None = None) -> Job:
+        """One cell for each transfer."""
+        cells = tuple((self.cell(each, step=step), (at,)) for at, each in enumerate(copies.transfers))
+        obstacles = (obstacle(self.topology, each) for each in copies.transfers)
+        return Job(copies, cells, next(filter(None, obstacles), None))
+
+
+def gpu_study(
+    info: ProbeInfo, jobs: Callable[[Setting], Iterable[Job]], unit: Unit = "GB/s", least_gpus: int = 1
+) -> Study:
+    def plan(topology: Topology, gpus: Sequence[Gpu], options: RunOptions) -> Iterable[Job]:
+        if len(gpus) < least_gpus:
+            return [impossible(info.name, unit, ONE_GPU if gpus else NO_GPU)]
+        return jobs(Setting(info.name, topology, gpus, options))
+
+    return Study(info, plan)
