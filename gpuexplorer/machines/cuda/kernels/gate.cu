@@ -1,11 +1,5 @@
 // Holds a stream until the host sets flags[0]. Giving up sets flags[1], which spoils the sample.
 
-__device__ inline u64 now_ns() {
-    u64 ns;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
-    return ns;
-}
-
 extern "C" __global__ void gate(volatile unsigned* flags, u64 timeout_ns) {
     const u64 started_ns = now_ns();
     while (!flags[0]) {
