@@ -1,0 +1,31 @@
+"""The processes of an MPI job, and how they lie to each other."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from gpuexplorer.core.record import Record
+
+
+class Placement(StrEnum):
+    """Where the ends of a figure were."""
+
+    ONE_PROCESS = "one_process"
+    ONE_NODE = "one_node"
+    SEVERAL_NODES = "several_nodes"
+
+
+class Rank(Record, frozen=True):
+    """One process. Its GPU, if it has one, is the topology's GPU of the same index."""
+
+    index: int
+    host: str | None = None
+    gpu_of: int | None = None  # the lowest rank on the same physical GPU, which may be this one; None without a GPU
+
+
+def placement_of(ranks: Sequence[Rank]) -> Placement:
+    return Placement.ONE_NODE if len({rank.host for rank in ranks}) == 1 else Placement.SEVERAL_NODES
+
+
+def share_a_gpu(ranks: Sequence[Rank]) -> bool:
+    gpus = [rank.gpu_of for rank in ranks if rank.gpu_of is not None]
+    return len(set(gpus)) < len(gpus)
