@@ -15,7 +15,7 @@ function mountHeader(store, actions, signal) {
   const dismiss = () => (store.setError(null), store.kernel?.send({ type: "dismiss" }));
   let shownError;
 
-  store.on("theme", () => (toggle.textContent = store.theme === "dark" ? "Light" : "Dark"), signal);
+  store.on("theme", () => (toggle.textContent = store.theme === "dark" ? "Light theme" : "Dark theme"), signal);
   store.on("status", () => {
     if (shownError === store.status.error) return;
     shownError = store.status.error;

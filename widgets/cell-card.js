@@ -1,7 +1,7 @@
 // All that is known of the selected cell.
 
 import { fill, h } from "./dom.js";
-import { bytes, counted, figure, pathWords } from "./words.js";
+import { cellWords, counted, figure } from "./words.js";
 
 export function outcomeWords(chart, cell) {
   return cell.value === null ? cell.look : `${figure(cell.value)} ${chart.unit}`;
@@ -31,9 +31,8 @@ function describe(store, chart, cell) {
     ["Samples", samplesStrip(cell, chart.unit)],
     ["Route", cell.origin && !route && "the topology does not show it"],
   ].filter(([, value]) => value);
-  const place = pathWords(chart, cell) + (chart.curves && cell.size ? `, ${bytes(cell.size)}` : "");
   return [
-    h("div.outcome", { "data-look": cell.look }, h("span", {}, place), h("strong", {}, outcomeWords(chart, cell)), h("span.muted", {}, cell.origin)),
+    h("div.outcome", { "data-look": cell.look }, h("span", {}, cellWords(chart, cell)), h("strong", {}, outcomeWords(chart, cell)), h("span.muted", {}, cell.origin)),
     cell.look === "pending" && h("p", {}, "This cell has not been measured yet."),
     cell.value !== null && h("p", {}, cell.sentence.replace(/\{src\}|\{dst\}/g, (name) => ends[name])),
     cell.remark && h(cell.value === null ? "p" : "p.muted", {}, cell.remark),

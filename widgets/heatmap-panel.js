@@ -3,13 +3,13 @@
 import { mountCellCard, outcomeWords } from "./cell-card.js";
 import { button, fill, h, option, swatch } from "./dom.js";
 import { fillOf, lookOf, plotOf, scaleTop } from "./plots.js";
-import { bytes, figure, pathWords } from "./words.js";
+import { cellWords, figure } from "./words.js";
 
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
 /** The next cell in a direction, jumping over gaps. Along a curve, left and right change the size. */
 function neighbour(chart, from, [down, right]) {
-  if (!from) return chart.cells[0];
+  if (!from) return chart.cells[chart.curves ? Object.values(chart.curves)[0][0] : 0];
   if (chart.curves) {
     const lines = Object.values(chart.curves).map((positions) => positions.map((at) => chart.cells[at]));
     const line = lines.findIndex((cells) => cells.includes(from));
@@ -52,7 +52,7 @@ function mountControls(store, signal) {
     relative.setAttribute("aria-pressed", inPercent);
     relative.disabled = chart.digest.percent == null;
     relative.title = relative.disabled ? "No ceiling is known for these cells." : "Each figure as a share of the most that its path could carry.";
-    caption.textContent = `${chart.description} ${chart.unit}: ${chart.convention}.`;
+    caption.textContent = `${chart.description} Figures: ${[...chart.digest.origins, chart.unit, chart.convention].join(", ")}.`;
   }, signal);
   return element;
 }
@@ -70,6 +70,7 @@ export async function mount(element, { store, signal }) {
     empty.hidden = !(plot.hidden = key.hidden = !store.chart);
     empty.textContent = emptyWords(store);
   }, signal);
+  plot.onpointerdown = () => plot.focus({ preventScroll: true }); // plotly keeps a press from doing so
   plot.onkeydown = (event) => {
     if (event.key === "Escape") store.select(null);
     else if (ARROWS[event.key]) store.select(neighbour(store.chart, store.cell, ARROWS[event.key]));
@@ -90,8 +91,7 @@ export async function mount(element, { store, signal }) {
   function showTip(hover) {
     const [[chart], cell, box] = [drawn, cellAt(hover), plot.getBoundingClientRect()];
     if (!cell || !hover.event) return;
-    const size = chart.curves && cell.size ? `, ${bytes(cell.size)}` : "";
-    fill(tip, h("b", {}, `${pathWords(chart, cell)}${size}: ${outcomeWords(chart, cell)}`), cell.value === null && cell.remark);
+    fill(tip, h("b", {}, `${cellWords(chart, cell)}: ${outcomeWords(chart, cell)}`), cell.value === null && cell.remark);
     tip.hidden = false;
     tip.style.left = `${Math.max(0, Math.min(hover.event.clientX - box.left + 12, box.width - tip.offsetWidth))}px`;
     tip.style.top = `${hover.event.clientY - box.top + 20}px`;

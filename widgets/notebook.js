@@ -5,7 +5,7 @@ import { h, saveFile } from "./dom.js";
 import { Store } from "./store.js";
 
 const UNSEEN_AFTER_MS = 1500; // a cell that is moved loses its view for a moment
-const views = new Map(); // how many each model has, by the id of its comm
+const views = new Map(); // how many each model has, by its identity
 
 function connectKernel(model, signal) {
   const tickets = new Set();
@@ -28,7 +28,7 @@ function connectKernel(model, signal) {
 
 /** Returns a function that brings the store up to date and names the topics that changed. */
 function follower(model, store) {
-  const seen = { epoch: null, entries: 0, scene: null, status: null };
+  const seen = { epoch: 0, entries: 0, scene: null, status: null };
   return () => {
     const topics = [];
     if (model.get("scene") !== seen.scene) {
@@ -42,12 +42,14 @@ function follower(model, store) {
       topics.push("status");
     }
     for (const { epoch, start, end, json } of [model.get("base"), model.get("tail")]) {
-      if (epoch !== seen.epoch) {
+      if (epoch > seen.epoch) {
         Object.assign(seen, { epoch, entries: 0 });
         store.clearCharts();
       }
-      if (end > seen.entries) store.read(JSON.parse(json).slice(seen.entries - start));
-      seen.entries = Math.max(seen.entries, end);
+      // A reloading page may catch the two halves apart; the next update joins them.
+      if (epoch < seen.epoch || start > seen.entries || end <= seen.entries) continue;
+      store.read(JSON.parse(json).slice(seen.entries - start));
+      seen.entries = end;
     }
     return [...topics, "charts", "selection"];
   };

@@ -1,10 +1,10 @@
 // A chart as plotly traces and a layout.
 
-import { bytes, figure, plainForPlotly } from "./words.js";
+import { figure, plainForPlotly } from "./words.js";
 
 const MAX_CELL = { width: 130, height: 54 };
 const MIN_LABELLED = { width: 26, height: 15 };
-const MARGIN = { l: 84, r: 4, t: 48, b: 4 };
+const MARGIN = { l: 88, r: 4, t: 52, b: 4 };
 
 /** Where the scale ends. It starts at zero, so that noise between healthy links does not look like a fault. */
 export const scaleTop = (chart, percent) => (percent ? 100 : chart.digest.high || 1);
@@ -38,6 +38,7 @@ function endsAxis(chart, ends, title, pitch, room, colours) {
     ticktext: labels.map((label) => plainForPlotly(short ? label.slice(kind.length) : label)),
     tickangle: 0,
     ticks: "",
+    ticklabelstandoff: 4,
     showgrid: false,
     zeroline: false,
     fixedrange: chart.rows.length <= 16 && chart.columns.length <= 16,
@@ -108,7 +109,7 @@ function curves(chart, { percent, colours, palette, selected }) {
       type: "scatter",
       mode: "lines+markers",
       name: plainForPlotly(name),
-      x: cells.map((cell) => cell.size),
+      x: cells.map((cell) => cell.x),
       y: cells.map((cell) => shownValue(cell, percent)),
       customdata: positions,
       marker: { size: cells.map((cell) => (cell === selected ? 15 : 7)), opacity: 1, line: { width: 0 } },
@@ -116,8 +117,11 @@ function curves(chart, { percent, colours, palette, selected }) {
       hoverinfo: "none",
     };
   });
-  const sizes = chart.cells.map((cell) => cell.size).filter(Boolean);
-  const range = [Math.log10(sizes.reduce((a, b) => Math.min(a, b))) - 0.15, Math.log10(sizes.reduce((a, b) => Math.max(a, b))) + 0.15];
+  // Fixed from the start, so that the axis stands still while a curve grows.
+  const along = chart.cells.map(({ x }) => (chart.axis ? x : Math.log10(x))).filter(Number.isFinite).sort((a, b) => a - b);
+  const spare = (along.at(-1) - along[0]) * 0.04;
+  const range = spare ? [along[0] - spare, along.at(-1) + spare] : undefined;
+  const [tickvals, ticktext] = [0, 1].map((at) => chart.ticks.map((tick) => tick[at]));
   const axis = (text) => ({ title: { text, font: { color: colours.muted } }, gridcolor: colours.grid, zerolinecolor: colours.grid, automargin: true });
   const layout = {
     height: 330,
@@ -125,7 +129,7 @@ function curves(chart, { percent, colours, palette, selected }) {
     colorway: palette.lines,
     showlegend: data.length > 1 && data.length <= 12,
     legend: { orientation: "h", y: 1, yanchor: "bottom" },
-    xaxis: { ...axis("size"), type: "log", range, tickvals: chart.ticks, ticktext: chart.ticks.map(bytes) },
+    xaxis: { ...axis(plainForPlotly(chart.axis ?? "size")), type: chart.axis ? "linear" : "log", range, tickvals, ticktext },
     yaxis: { ...axis(percent ? "% of ceiling" : chart.unit), ...(chart.unit === "GB/s" ? { rangemode: "tozero" } : { type: "log", dtick: "D2", minorloglabels: "complete" }) },
   };
   return { data, layout };

@@ -12,18 +12,20 @@ function shareBar(percent) {
   return h("span.share", {}, h("span.track", {}, bar), `${percent.toFixed(0)}%`);
 }
 
-function cellsOf(chart, link) {
-  const { statuses, low, middle, high, percent, slowest, reason } = chart.digest;
+function cellsOf(chart, link, mixedOrigins) {
+  const { statuses, low, middle, high, percent, slowest, reason, origins } = chart.digest;
+  const counts = chart.unit === "GB/s" && chart.convention !== "one way" && !chart.title.includes(chart.convention) && chart.convention;
+  const remarks = middle == null ? [reason] : [counts, slowest && `slowest: ${slowest}`, mixedOrigins && origins.join(", ")];
   const others = Object.entries(statuses).filter(([status]) => status !== "ok");
   const range = middle != null && figure(low) !== figure(high) && `${figure(low)} to ${figure(high)}`;
   return [
     h("th", { scope: "row" }, link),
-    h("td.number", {}, middle != null && [h("b", {}, chart.curves ? "by size" : figure(middle)), h("span.muted", {}, ` ${chart.unit}`)]),
+    h("td.number", {}, middle != null && [chart.curves && h("span.muted", {}, "up to "), h("b", {}, figure(chart.curves ? high : middle)), h("span.muted", {}, ` ${chart.unit}`)]),
     h("td.number.muted", {}, range),
     h("td", {}, shareBar(percent)),
     h("td.remarks-cell", {},
       others.map(([status, count]) => h("span.tag", { "data-look": status, title: reason ?? "" }, `${count.toLocaleString("en")} ${status}`)),
-      h("span.muted", {}, middle == null ? reason : slowest && `slowest: ${slowest}`)),
+      h("span.muted", {}, remarks.filter(Boolean).join(" · "))),
   ];
 }
 
@@ -51,7 +53,7 @@ export function mount(element, { store, signal }) {
     for (const chart of listed.values()) {
       const entry = rows.get(chart) ?? rows.set(chart, rowOf(chart)).get(chart);
       const body = (cannotRun(chart) ? folded : main).tBodies[0];
-      if (entry.version !== chart.version) fill(entry.row, cellsOf(chart, entry.link));
+      if (entry.version !== chart.version) fill(entry.row, cellsOf(chart, entry.link, store.scene.origins.length > 1));
       if (entry.row.parentNode !== body) body.append(entry.row);
       entry.version = chart.version;
       entry.row.classList.toggle("gx-current", chart === shown);

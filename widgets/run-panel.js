@@ -3,7 +3,9 @@
 import { button, field, fill, h, option } from "./dom.js";
 import { counted } from "./words.js";
 
+// The key, the label, and the words for leaving it open.
 const FACETS = [
+  ["family", "Probes", null],
   ["direction", "Direction", "Everything"],
   ["engine", "Engine", "Any"],
   ["flow", "Flow", "Any"],
@@ -20,8 +22,8 @@ function createPicker(onChange) {
     chosen = offered;
     FACETS.forEach(([facet, , any], at) => {
       const [menu, values] = [menus[at], [...new Set(chosen.map((probe) => probe[facet]))]];
-      const kept = values.includes(menu.value) && !menu.disabled ? menu.value : "";
-      fill(menu, values.length > 1 && option(any, ""), values.map((value) => option(value)));
+      const kept = values.includes(menu.value) && !menu.disabled ? menu.value : any ? "" : values[0];
+      fill(menu, any && values.length > 1 && option(any, ""), values.map((value) => option(value)));
       menu.disabled = values.length < 2;
       if (!menu.disabled) menu.value = kept;
       if (menu.value) chosen = chosen.filter((probe) => probe[facet] === menu.value);

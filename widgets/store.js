@@ -15,7 +15,7 @@ export class Store {
   #listeners = new Set();
   #chosen = null; // the probe and series that the user chose, if any
   #filling = null;
-  #selected = null; // ends and size, so that a selection carries over to other charts
+  #selected = null; // matched by its ends, so that it carries over to other charts
 
   /** `kernel` is null in a report. */
   constructor(library, kernel = null) {
@@ -65,10 +65,10 @@ export class Store {
   }
 
   #addChart(chart) {
-    const cells = chart.cells.map(([row, column, size]) => {
-      return { row, column, size, src: chart.rows[row], dst: chart.columns[column], look: "pending", value: null };
+    const cells = chart.cells.map(([row, column, x]) => {
+      return { row, column, x, src: chart.rows[row], dst: chart.columns[column], look: "pending", value: null };
     });
-    this.charts.set(chart.key, { ...chart, cells, digest: { statuses: {} }, version: 0 });
+    this.charts.set(chart.key, { ...chart, cells, digest: null, version: 0 });
   }
 
   #touch(key) {
@@ -100,10 +100,12 @@ export class Store {
   }
 
   get cell() {
+    if (this.miss) return null;
+    if (this.chart?.cells.length === 1) return this.chart.cells[0];
     if (!this.#selected) return null;
-    const { src, dst, size } = this.#selected;
+    const { src, dst, x } = this.#selected;
     const onPath = this.chart?.cells.filter((cell) => cell.src === src && cell.dst === dst) ?? [];
-    return onPath.find((cell) => cell.size === size) ?? onPath.at(-1) ?? null;
+    return onPath.find((cell) => cell.x === x) ?? onPath.at(-1) ?? null;
   }
 
   /** Per cent is shown only where some ceiling is known. */
@@ -122,7 +124,6 @@ export class Store {
   /** With no chart, the heatmap goes back to following the run. */
   showChart(chart) {
     this.#chosen = chart && [chart.probe, chart.series];
-    if (chart?.cells.length === 1) this.#selected = chart.cells[0];
     this.miss = null;
     this.emit("charts", "selection");
   }

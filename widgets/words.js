@@ -2,15 +2,16 @@
 
 export const figure = (value) => (Math.abs(value) >= 99.95 ? value.toFixed(0) : String(Number(value.toPrecision(3))));
 
-export function bytes(size) {
+function bytes(size) {
   const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), 3);
   return `${Number((size / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-export function pathWords(chart, { src, dst }) {
-  return src === dst && src !== "all" ? `within ${chart.labels[src]}` : `${chart.labels[src]} → ${chart.labels[dst]}`;
+export function cellWords({ labels, curves, axis }, { src, dst, x }) {
+  const path = src === dst && src !== "all" ? `within ${labels[src]}` : `${labels[src]} → ${labels[dst]}`;
+  return curves && x !== null ? `${path}, ${axis ? `${axis}: ${x}` : bytes(x)}` : path;
 }
 
 /** plotly reads tags and entities in any text. */

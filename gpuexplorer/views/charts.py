@@ -1,14 +1,16 @@
-"""Cells grouped into what is drawn together: one heatmap, or one set of curves against size."""
+"""Cells grouped into what is drawn together: one heatmap, or one set of curves."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median_low
 
-from gpuexplorer.core.ceilings import Route, Router
+from gpuexplorer.core.ceilings import Router
 from gpuexplorer.core.ends import end_order, gpu_index
 from gpuexplorer.core.measurement import Cell, Convention, Measurement, ProbeInfo, Status
 from gpuexplorer.core.record import Record
+from gpuexplorer.core.routes import Route
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import format_bytes
 from gpuexplorer.views.palette import OFF_SCALE, PENDING
 from gpuexplorer.views.words import end_label, series_label
 
@@ -17,6 +19,7 @@ class Digest(Record, frozen=True):
     """A chart in a few numbers. A diagonal that is off the scale does not count."""
 
     statuses: dict[str, int]
+    origins: list[str]
     low: float | None = None
     middle: float | None = None
     high: float | None = None
@@ -79,17 +82,24 @@ class Chart:
         local = cell.src == cell.dst and self._has_peers and gpu_index(cell.src) is not None
         return OFF_SCALE if local and cell.status is Status.OK else cell.status
 
+    def x(self, position: int) -> int | None:
+        """A cell's place along a curve: its step on the probe's own axis, or else its size."""
+        cell = self.cells[position]
+        return cell.step if self.probe.axis else cell.size_bytes
+
     def curves(self) -> dict[str, list[int]]:
-        """The positions of each path's cells, by growing size."""
+        """The positions of each path's cells, from left to right."""
         curves: dict[str, list[int]] = {}
-        for position, cell in sorted(enumerate(self.cells), key=lambda each: each[1].size_bytes or 0):
-            curves.setdefault(path_label(cell), []).append(position)
+        for position in sorted(range(len(self.cells)), key=lambda at: self.x(at) or 0):
+            curves.setdefault(path_label(self.cells[position]), []).append(position)
         return curves
 
-    def size_ticks(self) -> list[int]:
-        """At most six of the sizes, to label an axis."""
-        sizes_bytes = sorted({cell.size_bytes for cell in self.cells if cell.size_bytes})
-        return sizes_bytes[:: len(sizes_bytes) // 6 + 1]
+    def ticks(self) -> dict[int, str]:
+        """Labels for a curve's axis, at most six. Sizes lie on a logarithmic axis, and steps on a linear one."""
+        places = sorted({x for x in map(self.x, range(len(self.cells))) if x})
+        if self.probe.axis and places:
+            return {x: str(x) for x in range(0, places[-1] + 1, places[-1] // 6 + 1)}
+        return {x: format_bytes(x) for x in places[:: len(places) // 6 + 1]}
 
     def digest(self) -> Digest:
         looks = [self.look(position) for position in range(len(self.cells))]
@@ -98,12 +108,13 @@ class Chart:
         reason = reasons.most_common(1)[0][0] if reasons else None
         figures = {at: self.value(at) or 0.0 for at, look in enumerate(looks) if look == Status.OK}
         if not figures:
-            return Digest(statuses, reason=reason)
+            return Digest(statuses, self.origins, reason=reason)
         percents = [percent for percent in map(self.percent, figures) if percent is not None]
         low, high = min(figures.values()), max(figures.values())
         slowest = (min if self.unit == "GB/s" else max)(figures, key=figures.__getitem__)
         return Digest(
             statuses,
+            self.origins,
             low=low,
             middle=median_low(figures.values()),
             high=high,

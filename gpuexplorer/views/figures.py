@@ -9,7 +9,6 @@ import plotly.graph_objects as go
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import format_bytes
 from gpuexplorer.views.charts import Chart, group_cells, path_label
 from gpuexplorer.views.palette import LINES, LOOKS, OFF_SCALE, scale_for
 from gpuexplorer.views.survey import Survey
@@ -90,10 +89,11 @@ def _heatmap(chart: Chart, figures: _Figures, unit: str) -> go.Figure:
 def _curves(chart: Chart, figures: _Figures, unit: str) -> go.Figure:
     drawn = go.Figure(layout={"colorway": LINES})
     for name, positions in chart.curves().items():
-        sizes_bytes = [chart.cells[position].size_bytes for position in positions]
-        drawn.add_scatter(x=sizes_bytes, y=list(map(figures, positions)), name=_text(name), mode="lines+markers")
-    ticks = chart.size_ticks()
-    drawn.update_xaxes(title="size", type="log", tickvals=ticks, ticktext=list(map(format_bytes, ticks)))
+        x, y = list(map(chart.x, positions)), list(map(figures, positions))
+        drawn.add_scatter(x=x, y=y, name=_text(name), mode="lines+markers")
+    ticks, axis = chart.ticks(), chart.probe.axis
+    drawn.update_xaxes(title=_text(axis or "size"), type="linear" if axis else "log")
+    drawn.update_xaxes(tickvals=list(ticks), ticktext=list(ticks.values()))
     return drawn.update_yaxes(title=unit, type="linear" if chart.unit == "GB/s" else "log", rangemode="tozero")
 
 

@@ -11,8 +11,8 @@ from collections.abc import Hashable, Iterable
 
 import msgspec
 
-from gpuexplorer.core.ceilings import Route
 from gpuexplorer.core.measurement import Measurement
+from gpuexplorer.core.routes import Route
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.views.charts import Chart
 from gpuexplorer.views.palette import scale_for
@@ -45,8 +45,9 @@ class Journal:
             "columns": chart.columns,
             "labels": {end: end_label(end) for end in (*rows, *columns)},
             "curves": chart.curves() if chart.is_curve else None,
-            "ticks": chart.size_ticks(),
-            "cells": [(rows[cell.src], columns[cell.dst], cell.size_bytes) for cell in chart.cells],
+            "axis": chart.probe.axis,
+            "ticks": list(chart.ticks().items()),
+            "cells": [(rows[cell.src], columns[cell.dst], chart.x(at)) for at, cell in enumerate(chart.cells)],
         }
         self._append("chart", description)
         self.add_cells(chart, range(len(chart.cells)))

@@ -25,7 +25,7 @@ def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
         f"### {_text(snapshot_title(snapshot))} ({', '.join(snapshot.origins)})",
         _bullets([*facts, status_line(snapshot), *snapshot.notes, *snapshot.topology.notes]),
     ]
-    if failures := problems(survey):
+    if failures := problems(snapshot):
         blocks += ["**Problems**", _bullets(failures)]
     digests = [(chart, chart.digest()) for chart in survey.charts]
     if rows := [_row(chart, digest) for chart, digest in digests if digest.middle is not None]:
@@ -39,7 +39,7 @@ def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
 def _row(chart: Chart, digest: Digest) -> tuple[str, ...]:
     return (
         " ".join(filter(None, [chart.probe.name, chart.series])),
-        "by size" if chart.is_curve else format_figure(digest.middle or 0.0),
+        f"by {chart.probe.axis or 'size'}" if chart.is_curve else format_figure(digest.middle or 0.0),
         range_words(digest),
         f"{chart.unit}, {chart.convention}",
         "" if digest.percent is None else f"{digest.percent:.0f}%",

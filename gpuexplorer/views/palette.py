@@ -17,8 +17,8 @@ LOOKS: dict[str, tuple[str, str]] = {
     PENDING: ("#eef0f3", "…"),
     Status.UNSUPPORTED: ("#c5cad3", "n/a"),
     Status.CANCELLED: ("#e6dccb", "■"),
-    Status.FAILED: ("#d55e00", "✕"),
-    Status.CORRUPT: ("#a3005c", "≠"),
+    Status.FAILED: ("#7a3b00", "✕"),
+    Status.CORRUPT: ("#e4185f", "≠"),
 }
 
 ORIGIN_COLOURS = {Origin.MEASURED: "#0b7a4b", Origin.IMPORTED: "#1f63c6", Origin.MODELLED: "#a85400"}

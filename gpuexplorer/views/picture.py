@@ -4,7 +4,7 @@ import re
 from textwrap import shorten
 
 from gpuexplorer.views import sketches
-from gpuexplorer.views.charts import by_interest
+from gpuexplorer.views.charts import Chart, by_interest
 from gpuexplorer.views.palette import ORIGIN_COLOURS
 from gpuexplorer.views.sketches import INK, Label, Sketch, sketch_chart
 from gpuexplorer.views.summary import headlines, status_line
@@ -26,14 +26,22 @@ def snapshot_picture(survey: Survey) -> str:
     scale = min(1.0, (_WIDTH - 2 * _MARGIN) / width)
     placed: list[tuple[float, float, Sketch]] = [(_MARGIN, 0, head)]
     y = head.height + height * scale + _MARGIN
-    worth_drawing = [chart for chart in by_interest(survey.charts)[:_MOST_CHARTS] if len(chart.cells) > 1]
-    charts = [sketch_chart(chart) for chart in worth_drawing]
+    charts = list(map(sketch_chart, _worth_drawing(survey)))
     for first in range(0, len(charts), 2):
         row = charts[first : first + 2]
         placed += [(_MARGIN + at * (sketches.WIDTH + _MARGIN), y, sketch) for at, sketch in enumerate(row)]
         y += max(sketch.height for sketch in row)
     topology = {"svg": drawing, "scale": scale, "x": (_WIDTH - width * scale) / 2, "y": head.height}
     return render("picture.svg", width=_WIDTH, height=round(y), drawing=topology, placed=placed)
+
+
+def _worth_drawing(survey: Survey) -> list[Chart]:
+    """The most telling chart of each shape. One cell is better told by a headline, unless there is nothing else."""
+    by_shape: dict[object, Chart] = {}
+    for chart in by_interest(survey.charts):
+        by_shape.setdefault((*chart.rows, "", *chart.columns, chart.unit, chart.is_curve), chart)
+    larger = [chart for chart in by_shape.values() if len(chart.cells) > 1]
+    return larger[:_MOST_CHARTS] or survey.charts[: len(survey.charts) == 1]
 
 
 def _head(survey: Survey) -> Sketch:

@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpuexplorer.core.ends import split_end
 from gpuexplorer.core.measurement import Status
-from gpuexplorer.core.units import format_bytes
 from gpuexplorer.views.charts import Chart
 from gpuexplorer.views.palette import LINES, LOOKS, colour_at, ink_on, scale_for
 from gpuexplorer.views.words import end_label, format_figure
@@ -97,33 +97,35 @@ def _draw_key(sketch: Sketch, chart: Chart, shades: list[str], high: float | Non
 
 
 def _draw_curves(sketch: Sketch, chart: Chart) -> None:
+    log_x, log_y = not chart.probe.axis, chart.unit != "GB/s"  # sizes and times span decades
     points = {
-        name: [(size, value) for at in positions if (size := chart.cells[at].size_bytes) and (value := chart.value(at))]
+        name: [
+            (x, y)
+            for x, y in ((chart.x(at), chart.value(at)) for at in positions)
+            if x is not None and y is not None and (x > 0 or not log_x) and (y > 0 or not log_y)
+        ]
         for name, positions in chart.curves().items()
     }
-    points = {name: [each for each in curve if min(each) > 0] for name, curve in points.items()}
-    sketch.height = _TOP + _CURVE_HEIGHT + 40
-    everything = [point for curve in points.values() for point in curve]
-    if not everything:
+    sketch.height = _TOP + _CURVE_HEIGHT + 52
+    if not any(points.values()):
         return
-    sizes, values = zip(*everything, strict=True)
-    rate = chart.unit == "GB/s"  # times span decades, so their axis is logarithmic
-    low, high = 0.0 if rate else min(values), max(values)
-
-    def x_of(size: float) -> float:
-        return _LEFT + _PLOT_WIDTH * 0.95 * math.log(size / min(sizes)) / (math.log(max(sizes) / min(sizes)) or 1)
-
-    def y_of(value: float) -> float:
-        share = value / high if rate else math.log(value / low) / (math.log(high / low) or 1)
-        return _TOP + _CURVE_HEIGHT * (1 - share)
-
-    for value in (low, high / 2 if rate else math.sqrt(low * high), high):
+    xs, ys = zip(*(point for curve in points.values() for point in curve), strict=True)
+    low, high = min(ys) if log_y else 0.0, max(ys)
+    x_of = _scale(min(xs), max(xs), _LEFT, 0.95 * _PLOT_WIDTH, log=log_x)
+    y_of = _scale(low, high, _TOP + _CURVE_HEIGHT, -_CURVE_HEIGHT, log=log_y)
+    for value in (low, math.sqrt(low * high) if log_y else high / 2, high):
         sketch.box("#dde1e7", _LEFT, y_of(value), _PLOT_WIDTH, 1)
         sketch.labels.append(Label(_LEFT - 6, y_of(value) + 4, format_figure(value), "end"))
-    ticks = [size for size in chart.size_ticks() if min(sizes) <= size <= max(sizes)]
-    sketch.labels += [Label(x_of(size), _TOP + _CURVE_HEIGHT + 18, format_bytes(size)) for size in ticks]
-    for at, (name, curve) in enumerate(points.items()):
+    below = _TOP + _CURVE_HEIGHT + 18
+    sketch.labels += [Label(x_of(x), below, words) for x, words in chart.ticks().items() if min(xs) <= x <= max(xs)]
+    sketch.labels.append(Label(_LEFT + _PLOT_WIDTH / 2, below + 15, chart.probe.axis or "size", fill=INK))
+    for at, (name, curve) in enumerate(each for each in points.items() if each[1]):
         colour = LINES[at % len(LINES)]
-        sketch.lines.append((colour, "M" + "L".join(f"{x_of(size):.1f} {y_of(value):.1f}" for size, value in curve)))
-        if at < len(LINES):
+        sketch.lines.append((colour, "M" + "L".join(f"{x_of(x):.1f} {y_of(y):.1f}" for x, y in curve)))
+        if len(points) <= len(LINES):
             sketch.labels.append(Label(_LEFT + 120 * (at % 3), _TOP - 24 + 13 * (at // 3), name, "start", colour))
+
+
+def _scale(low: float, high: float, start: float, length: float, *, log: bool) -> Callable[[float], float]:
+    along: Callable[[float], float] = math.log if log else float
+    return lambda value: start + length * (along(value) - along(low)) / (along(high) - along(low) or 1)

@@ -8,9 +8,9 @@ from gpuexplorer.core.measurement import Convention, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.core.units import format_bytes
-from gpuexplorer.views.charts import Chart, Digest
+from gpuexplorer.views.charts import Chart, Digest, path_label
 from gpuexplorer.views.survey import Survey
-from gpuexplorer.views.words import format_figure
+from gpuexplorer.views.words import counted, format_figure
 
 _HEADLINES = {
     ("host", "gpu", "GB/s"): "Host to GPU",
@@ -48,14 +48,14 @@ def status_line(snapshot: Snapshot) -> str:
     return f"Cells: {words}." if words else "There are no measurements."
 
 
-def problems(survey: Survey) -> list[str]:
-    """A line for each chart in which a copy failed or delivered wrong bytes."""
+def problems(snapshot: Snapshot) -> list[str]:
+    """One line for copies that delivered wrong bytes, and one for those that failed."""
     lines = []
-    for chart in survey.charts:
-        for status in (Status.CORRUPT, Status.FAILED):
-            cells = [cell for at, cell in enumerate(chart.cells) if chart.look(at) == status]
-            if cells:
-                lines.append(f"{chart.title}: {len(cells):,} {status}. {getattr(cells[0], 'reason', '')}")
+    for status in (Status.CORRUPT, Status.FAILED):
+        if cells := [cell for cell in snapshot.measurements if cell.status is status]:
+            probes = counted(len({cell.probe for cell in cells}), "probe")
+            first = f"The first is {cells[0].probe}, {path_label(cells[0])}: {cells[0].reason}"
+            lines.append(f"{counted(len(cells), f'{status} cell')} in {probes}. {first}")
     return lines
 
 
@@ -66,7 +66,7 @@ def range_words(digest: Digest) -> str:
 
 
 def source_line(source: Source) -> str:
-    took = source.duration_s is not None and f"took {source.duration_s:.2f} s"
+    took = "" if source.duration_s is None else f"took {source.duration_s:.2f} s"
     options = [f"{name}={value}" for name, value in source.options.items()]
     details = ", ".join(filter(None, [source.created, took, *options]))
     return f"{source.label}: {source.origin}, from {source.tool}" + (f" ({details})" if details else "")
@@ -80,7 +80,11 @@ def software_line(snapshot: Snapshot) -> str:
 def summary_data(survey: Survey) -> dict[str, Any] | None:
     if not survey.snapshot.measurements:
         return None
-    return {"headlines": headlines(survey), "statuses": status_line(survey.snapshot), "problems": problems(survey)}
+    return {
+        "headlines": headlines(survey),
+        "statuses": status_line(survey.snapshot),
+        "problems": problems(survey.snapshot),
+    }
 
 
 def method_data(survey: Survey) -> dict[str, Any]:
@@ -110,7 +114,7 @@ def _speed(candidate: tuple[Chart, Digest]) -> float:
 def _headline(label: str, chart: Chart, digest: Digest) -> Headline:
     figure = format_figure((digest.high if chart.is_curve else digest.middle) or 0.0)
     if chart.is_curve:
-        detail = f"at most; {range_words(digest)} by size"
+        detail = f"at most; {range_words(digest)} by {chart.probe.axis or 'size'}"
     elif digest.slowest:
         detail = f"median of {range_words(digest)}; slowest {digest.slowest}"
     else:

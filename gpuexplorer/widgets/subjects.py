@@ -1,5 +1,6 @@
 """What the dashboard explores: a machine that it can run probes on, or a snapshot."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +11,6 @@ from msgspec.structs import replace
 
 from gpuexplorer._version import __version__
 from gpuexplorer.core.errors import ExplorerError, unknown_name
-from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.samples import sample, sample_names
 from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.core.topology import Topology
@@ -55,8 +55,8 @@ class MachineSubject(Subject):
     """Gathers runs; a probe that is run again replaces its earlier cells. `reopen` is None for a borrowed machine."""
 
     def __init__(self, name: str, connection: Connection, code: str, reopen: Callable[[], Connection] | None) -> None:
-        self._unmeasured = _without_cells(connection.topology, connection.origin, connection.label)
-        super().__init__(name, self._unmeasured, code)
+        source = Source(connection.origin, connection.label, f"gpuexplorer {__version__}")
+        super().__init__(name, Snapshot(connection.topology, sources=(source,)), code)
         self.origin = connection.origin
         self.notice = connection.no_gpu_reason
         self._connection: Connection | None = connection
@@ -69,8 +69,8 @@ class MachineSubject(Subject):
             assert self._reopen
             self._connection = self._reopen()
         run = self._connection.start(*probes, **options)
-        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
-        self._arguments |= {probe.name: f"{probe.name!r}{keywords}" for probe in run.snapshot().probes}
+        keywords = "".join(f", {name}={_literal(value)}" for name, value in options.items())
+        self._arguments |= {probe.name: f"{_literal(probe.name)}{keywords}" for probe in run.snapshot().probes}
         return run
 
     def code_for(self, probe: str) -> str:
@@ -79,8 +79,8 @@ class MachineSubject(Subject):
 
     def with_run(self, run: Snapshot) -> Snapshot:
         runs = self._with(run)
-        return Snapshot(
-            self._unmeasured.topology,
+        return replace(
+            run,
             measurements=tuple(cell for each in runs for cell in each.measurements),
             probes=tuple(probe for each in runs for probe in each.probes),
             sources=tuple(source for each in runs for source in each.sources),
@@ -111,9 +111,9 @@ def named_subject(name: str) -> Subject:
     if name == THIS_MACHINE:
         return connected(name, None, "gx.connect()")
     if name in sample_names():
-        return Subject(name, sample(name), f"snapshot = gx.sample({name!r})")
+        return Subject(name, sample(name), f"snapshot = gx.sample({_literal(name)})")
     if name in (*model_names(), "cuda", "host"):
-        return connected(name, name, f"gx.connect({name!r})")
+        return connected(name, name, f"gx.connect({_literal(name)})")
     raise unknown_name("file, model or sample", name, [*model_names(), *sample_names()])
 
 
@@ -123,7 +123,7 @@ def connected(name: str, target: Target, code: str) -> MachineSubject:
 
 
 def loaded(snapshot: Snapshot, paths: Sequence[_File]) -> Subject:
-    arguments = ", ".join(repr(os.fspath(path)) for path in paths)
+    arguments = ", ".join(_literal(os.fspath(path)) for path in paths)
     return Subject(snapshot_title(snapshot), snapshot, f"snapshot = gx.load({arguments})")
 
 
@@ -152,12 +152,13 @@ def subject_of(source: Explorable) -> Subject:
 def _subject_at(source: _File) -> Subject:
     path = Path(source)
     if path.suffix == ".toml":
-        return connected(path.name, source, f"gx.connect({os.fspath(source)!r})")
+        return connected(path.name, source, f"gx.connect({_literal(os.fspath(source))})")
     is_name = isinstance(source, str) and source == path.stem
     if is_name and (source in (*model_names(), *sample_names()) or not os.path.isfile(source)):  # noqa: PTH113 - never raises
         return named_subject(str(source))
     return loaded(load(source), [source])
 
 
-def _without_cells(topology: Topology, origin: Origin, label: str) -> Snapshot:
-    return Snapshot(topology, sources=(Source(origin, label, f"gpuexplorer {__version__}"),))
+def _literal(value: str | int) -> str:
+    """As Python source, in double quotes."""
+    return json.dumps(value, ensure_ascii=False)

@@ -16,7 +16,7 @@ import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
-PATIENCE_MS = 60_000
+PATIENCE_MS = 25_000
 
 _LAB_SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -143,3 +143,24 @@ def click_cell(plot, row, column, shape=(8, 8)):
     plot.locator(".gx-tip").wait_for()
     plot.page.mouse.down()
     plot.page.mouse.up()
+
+
+def filled_plot(page, cells):
+    """The heatmap, once it has drawn this many cells that are no longer pending."""
+    plot = page.locator(f'.gx-plot[data-filled="{cells}"]')
+    plot.first.wait_for()
+    return plot
+
+
+def scaled_values(plot):
+    """The figures that plotly was given to colour."""
+    script = "node => node.data.filter(trace => trace.name === 'ok').flatMap(trace => trace.z.flat())"
+    return [value for value in plot.locator(".js-plotly-plot").evaluate(script) if value is not None]
+
+
+def button(page, name):
+    return page.locator(".gx-root").get_by_role("button", name=name, exact=True)
+
+
+def menu(page, name):
+    return page.locator(".gx-root").get_by_role("combobox", name=name, exact=True)

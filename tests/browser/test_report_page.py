@@ -1,0 +1,90 @@
+"""The report, opened from a file with no kernel."""
+
+import pytest
+from playwright.sync_api import expect
+
+import gpuexplorer as gx
+from tests.browser.harness import button, click_cell, filled_plot, menu, scaled_values
+from tests.views.snapshots import MARKUP, PAIRS, curve, every_status, marked_up
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Opens a snapshot's report, and fails the test if the page asks for anything else."""
+    requests = []
+    page.on("request", lambda request: request.url.startswith(("blob:", "data:")) or requests.append(request.url))
+
+    def opened(snapshot):
+        gx.report(snapshot, tmp_path / "run.html")
+        page.goto((tmp_path / "run.html").as_uri())
+        page.locator(".gx-plot[data-filled]").wait_for()
+        return page.locator(".gx-plot")
+
+    yield opened
+    assert requests == [(tmp_path / "run.html").as_uri()]
+    expect(page.locator(".gx-alert")).to_be_empty()
+
+
+def test_cells_and_devices_select_each_other(page, show):
+    plot = show(gx.connect("dgx-h100", faults=["nvlink-down:gpu4:6"]).run())
+    assert page.locator(".gx-panel").first.get_attribute("data-panel") == "summary"
+    click_cell(plot, 1, 4)
+    expect(page.locator(".gx-card")).to_contain_text("12 NVLinks")
+    lit = page.locator(".gx-topo-gpu.gx-topo-lit").evaluate_all("nodes => nodes.map(node => node.dataset.key)")
+    assert lit == ["gpu1", "gpu4"]
+    for src, dst, words in (("gpu6", "gpu2", "GPU 6 → GPU 2"), ("numa0", "gpu3", "host → GPU 3")):
+        for device in (src, dst):
+            page.locator(f"[data-key={device}]").click()
+        expect(page.locator(".gx-card")).to_contain_text(words)
+    expect(plot).to_have_attribute("data-probe", "host_to_device_memcpy_ce")
+
+
+def test_per_cent_and_the_results_table(page, show):
+    snapshot = gx.connect("dgx-h100").run(PAIRS, "device_to_host_memcpy_ce")
+    plot = show(snapshot)
+    button(page, "% of ceiling").click()
+    expect(page.locator(".gx-legend")).to_contain_text("100% of ceiling")
+    assert scaled_values(plot) == pytest.approx([snapshot.measurements[0].value / 4.5] * 56, rel=1e-4)
+    button(page, "GPU to host, copy engine").click()
+    filled_plot(page, 8)
+    menu(page, "Result").select_option(index=0)
+    filled_plot(page, 56)
+
+
+def test_every_status_says_why_by_mouse_and_keyboard(page, show):
+    plot = show(every_status())
+    assert sorted(scaled_values(plot)) == [25, 50]
+    click_cell(plot, 0, 2, (3, 3))
+    expect(page.locator(".gx-card")).to_contain_text("Because it is unsupported.")
+    for key, words in (("Down", "failed"), ("Down", "2000 GB/s"), ("Left", "cancelled"), ("Left", "corrupt")):
+        page.keyboard.press(f"Arrow{key}")
+        expect(page.locator(".gx-outcome")).to_contain_text(words)
+    assert {"n/a", "✕", "≠", "■", "2000"} <= set(plot.locator(".heatmap-label").all_text_contents())
+
+
+def test_a_curve_is_walked_by_size(page, show):
+    show(curve()).focus()
+    for words in ("1 KiB", "4 KiB", "64 KiB"):
+        page.keyboard.press("ArrowRight")
+        expect(page.locator(".gx-outcome")).to_contain_text(words)
+
+
+def test_names_stay_text(page, show):
+    show(marked_up()).focus()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".gx-outcome")).to_contain_text(MARKUP)
+    expect(page.locator(".gx-title")).to_contain_text(MARKUP)
+    assert page.locator("img, a").count() == 0
+
+
+def test_it_fits_a_narrow_window_follows_the_system_and_prints_light(page, show):
+    page.set_viewport_size({"width": 380, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    show(gx.connect("dgx-h100").run(PAIRS, "host_to_device_memcpy_ce"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    expect(page.locator(".gx-root")).to_have_css("background-color", "rgb(20, 24, 31)")
+    page.emulate_media(media="print")
+    expect(page.locator(".gx-root")).to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(page.locator(".gx-gallery > svg:visible")).to_have_count(2)
