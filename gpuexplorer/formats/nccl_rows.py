@@ -48,10 +48,12 @@ def parse_row(line: str, *, iteration_times: bool) -> Row | None:
     wide = iteration_times or len(words) >= 2 * _FIELDS_WITH_ITERATION_TIMES
     step = _FIELDS_WITH_ITERATION_TIMES if wide else _FIELDS_A_PLACEMENT
     blocks = {"out-of-place": words[:_FIELDS_A_PLACEMENT], "in-place": words[step : step + _FIELDS_A_PLACEMENT]}
-    size_bytes = int(start[1])
+    size_bytes, counted_bytes = int(start[1]), int(start[2]) * _TYPE_BYTES[start[3]]
+    if size_bytes < counted_bytes:  # the paste starts inside the size
+        return None
     return Row(
         size_bytes=size_bytes,
-        per_rank=int(start[2]) * _TYPE_BYTES[start[3]] < size_bytes,
+        per_rank=counted_bytes < size_bytes,
         data_type=start[3],
         operation=None if operation == "none" else operation,
         root=root,

@@ -150,11 +150,11 @@ NCCL_HEAD = (
     + "".join(
         f"#  Rank  {at} Group  0 Pid  41 on  node7 device  {at} [0000:{BUSES[at]}:00] {H100}\n" for at in range(4)
     )
-    + "#       size         count      type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong\n"
+    + "#    size    count   type  redop  root     time   algbw   busbw #wrong     time   algbw   busbw #wrong\n"
 )
 NCCL_ROWS = (
-    "        1024           256     float     sum      -1    20.48    0.05    0.08      0    17.07    0.06    0.09      0\n"
-    "     1048576        262144     float     sum      -1    52.43   20.00   30.00      0    47.66   22.00   33.00      0\n"
+    "     1024      256  float    sum    -1    20.48    0.05    0.08      0    17.07    0.06    0.09      0\n"
+    "  1048576   262144  float    sum    -1    52.43   20.00   30.00      0    47.66   22.00   33.00      0\n"
 )
 NCCL_END = "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 15.79\n"
 NCCL_TESTS = NCCL_HEAD + NCCL_ROWS + NCCL_END

@@ -112,3 +112,7 @@ def test_osu_duplex_validation_and_datatypes():
 def test_an_osu_collective_is_not_taken_for_a_ping_pong():
     with pytest.raises(gx.ExplorerError, match="Allreduce Latency Test was left out"):
         gx.parse("# OSU MPI Allreduce Latency Test v7.5\n# Size Avg Latency(us)\n4 9.50\n")
+
+
+def test_nccl_paste_that_starts_inside_a_size():
+    assert sweep(gx.parse(NCCL_ROWS.lstrip()[2:]), "nccl_all_reduce_busbw", "in-place") == {1048576: 33}

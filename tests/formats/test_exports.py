@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import gpuexplorer as gx
 from gpuexplorer.cli.import_files import import_files
+from gpuexplorer.core.parts import Gpu
 from gpuexplorer.formats.exports import export, to_csv, to_nvbandwidth_json
 from gpuexplorer.probes.catalogue import CATALOGUE
 from tests.formats import samples
@@ -88,3 +89,10 @@ def test_the_command_does_not_replace_its_input(tmp_path):
     with pytest.raises(gx.ExplorerError, match="also an input"):
         invoke(path, "-o", path)
     assert path.read_text() == samples.OSU
+
+
+def test_an_absurd_gpu_number_is_refused_before_a_matrix_is_built():
+    snapshot = gx.parse(samples.NVBANDWIDTH)
+    snapshot = replace(snapshot, topology=replace(snapshot.topology, gpus=(Gpu(10**9),)))
+    with pytest.raises(gx.ExplorerError, match="GPU 1000000000"):
+        to_nvbandwidth_json(snapshot)

@@ -29,7 +29,7 @@ class _Export(msgspec.Struct):
 
 class _Run(msgspec.Struct):
     version: str = ""
-    cuda_version: int | str = msgspec.field(name="CUDA Runtime Version", default="")
+    cuda_version: float | str = msgspec.field(name="CUDA Runtime Version", default="")
     driver_version: str = msgspec.field(name="Driver Version", default="")
     devices: list[str] | None = msgspec.field(name="GPU Device list", default=None)
     testcases: list[_Testcase] | None = None
@@ -54,7 +54,8 @@ def read_nvbandwidth_json(document: object, label: str) -> Reading:
         exported=run.gpuexplorer is not None,
         origin=Origin.MODELLED if run.gpuexplorer and Origin.MODELLED in run.gpuexplorer.origins else Origin.IMPORTED,
     )
-    results.set_cuda_version(str(run.cuda_version).split(" ")[0])
+    cuda = run.cuda_version
+    results.set_cuda_version(cuda.split(" ")[0] if isinstance(cuda, str) else f"{cuda:g}")
     for match in filter(None, map(_LISTED_DEVICE.match, run.devices or [])):
         results.add_gpu(gpu_number(match[1]), match[2])
     for entry in run.testcases or []:

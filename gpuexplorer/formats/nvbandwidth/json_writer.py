@@ -10,6 +10,7 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import MAX_GPUS
 from gpuexplorer.formats.nvbandwidth.testcases import RUN_ORDER, Testcase, find_testcase
 from gpuexplorer.formats.nvbandwidth.titles import title_of
 from gpuexplorer.probes.catalogue import CATALOGUE
@@ -29,6 +30,8 @@ def to_nvbandwidth_json(snapshot: Snapshot) -> str:
         )
     topology = snapshot.topology
     gpus = max((gpu.index for gpu in topology.gpus), default=0) + 1
+    if gpus > MAX_GPUS:
+        raise ExplorerError(f"This snapshot has a GPU {gpus - 1}, and nvbandwidth's matrices end at {MAX_GPUS - 1}.")
     cuda = re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,2}).*", topology.cuda_version or "")
     run = {
         "CUDA Runtime Version": int(cuda[1]) * 1000 + int(cuda[2]) * 10 if cuda else 0,

@@ -56,7 +56,7 @@ class Results:
         self.gpus[index] = Gpu(index, quoted(name) or None, bus_id=bus_id(address), host=quoted(own_host or "") or host)
 
     def testcase(self, name: str, *, one_matrix: bool = False) -> Testcase | None:
-        if testcase := find_testcase(name, self.version, one_matrix=one_matrix):
+        if testcase := find_testcase(name.strip(), self.version, one_matrix=one_matrix):
             self._probes.append(testcase.info)
         else:
             self.notes.append(f"The nvbandwidth test {quoted(name)} was left out: which way it copies is not known.")
