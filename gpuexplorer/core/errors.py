@@ -20,6 +20,10 @@ class CorruptError(MeasurementError):
     """A copy reported success and delivered wrong bytes."""
 
 
+class MachineLostError(MeasurementError):
+    """The machine cannot go on, as when a rank has died. The run ends here."""
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> ExplorerError:
     """The error for a mistyped name, which suggests the nearest or lists a short set whole."""
     names = list(known)

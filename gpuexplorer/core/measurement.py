@@ -4,6 +4,7 @@ from enum import StrEnum
 from statistics import fmean, stdev
 from typing import Literal
 
+from gpuexplorer.core.ranks import Placement
 from gpuexplorer.core.record import Record
 
 Unit = Literal["GB/s", "ns", "cycles"]
@@ -35,6 +36,8 @@ class Cell(Record, frozen=True, kw_only=True):
     engine: str | None = None  # an Engine, or another tool's own word
     size_bytes: int | None = None
     step: int | None = None  # its place on the probe's own axis, such as a number of SMs
+    placement: Placement | None = None  # of its ranks, if it has any
+    shared_gpu: bool = False  # its ranks share one GPU, so that no link between GPUs is crossed
 
     @property
     def key(self) -> tuple[str, str, str, str, int | None, int | None]:

@@ -37,6 +37,8 @@ _FRAME_DTYPES = {
     "profile": "object",
     "loops": "float64",
     "note": "object",
+    "placement": "object",
+    "shared_gpu": "bool",
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode, Peering, StatedRelation
+from gpuexplorer.core.ranks import Rank
 from gpuexplorer.core.record import Record
 
 Part = Gpu | NumaNode | Nic | Bridge
@@ -27,6 +28,7 @@ class Topology(Record, frozen=True, dict=True):
     driver_version: str | None = None
     cuda_version: str | None = None
     notes: tuple[str, ...] = ()
+    ranks: tuple[Rank, ...] = ()  # of an MPI job
 
     def relation(self, a: int | str, b: int | str) -> str | None:
         """nvidia-smi's word for how two GPUs or NICs connect (`NV2`, `PIX`, ... `SYS`), or None if unknown."""

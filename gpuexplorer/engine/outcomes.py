@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
+from gpuexplorer.core.errors import CorruptError, MachineLostError, MeasurementError, UnsupportedError
 from gpuexplorer.core.experiment import Copies, Experiment, Sample
 from gpuexplorer.core.measurement import SHARED_SAMPLES_NOTE, Cell, Measurement, Status
 from gpuexplorer.machines.machine import Machine
@@ -28,6 +28,8 @@ class JobMeasurer:
             return self.without_value(job, Status.UNSUPPORTED, job.unsupported or "")
         try:
             samples, shared_note = self._samples(job.experiment, job.cells[0][0])
+        except MachineLostError:
+            raise
         except UnsupportedError as error:
             return self.without_value(job, Status.UNSUPPORTED, str(error))
         except CorruptError as error:

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpuexplorer._version import __version__
 from gpuexplorer.core.conditions import Conditions
-from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.errors import ExplorerError, MachineLostError
 from gpuexplorer.core.measurement import Cell, Measurement, Status
 from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.engine.outcomes import JobMeasurer
@@ -133,12 +133,17 @@ class Run:
                 self._changed.notify_all()
 
     def _measure(self, measurer: JobMeasurer, job: Job) -> list[Measurement]:
-        if not self._stop_reason or job.unsupported:
-            try:
-                measurements = measurer.measure(job)
-            except Exception as error:  # nobody would see it in this thread, and the cells must all be filled
-                reason = str(error) if isinstance(error, ExplorerError) else f"Internal error: {error!r}"
-                measurements = measurer.without_value(job, Status.FAILED, reason)
-            if not (self._stop_reason and measurements[0].status is Status.FAILED):
-                return measurements
-        return measurer.without_value(job, Status.CANCELLED, self._stop_reason or "")
+        if self._stop_reason and not job.unsupported:
+            return measurer.without_value(job, Status.CANCELLED, self._stop_reason)
+        lost = None
+        try:
+            measurements = measurer.measure(job)
+        except Exception as error:  # nobody would see it in this thread, and the cells must all be filled
+            reason = str(error) if isinstance(error, ExplorerError) else f"Internal error: {error!r}"
+            measurements = measurer.without_value(job, Status.FAILED, reason)
+            lost = reason if isinstance(error, MachineLostError) else None
+        with self._changed:
+            if self._stop_reason and measurements[0].status is Status.FAILED:  # stopping is what made it fail
+                return measurer.without_value(job, Status.CANCELLED, self._stop_reason)
+            self._stop_reason = self._stop_reason or lost
+        return measurements

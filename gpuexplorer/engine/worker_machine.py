@@ -36,7 +36,7 @@ class WorkerMachine(Machine):
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
         try:
-            yield from self._ready_worker().iterate("measure", experiment, sampling, deadline_s=_deadline_s(experiment))
+            yield from self._ready_worker().iterate("measure", experiment, sampling, deadline_s=deadline_s(experiment))
         except MeasurementError as error:
             self._troubled |= type(error) in (MeasurementError, CudaError, WorkerLostError)
             # Most CUDA errors are sticky: only a new process gets a working context.
@@ -115,7 +115,7 @@ def _usable_uuids(identity: Identity) -> list[str | None]:
     return [gpu.uuid for gpu in identity.topology.gpus if not gpu.unusable]
 
 
-def _deadline_s(experiment: Experiment) -> float:
+def deadline_s(experiment: Experiment) -> float:
     if isinstance(experiment, Chase):
         return SAMPLE_DEADLINE_S + experiment.loads * _SLOWEST_LOAD_S
     if not isinstance(experiment, Copies):

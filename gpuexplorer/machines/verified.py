@@ -1,5 +1,6 @@
 """Sampling a copy between poisoning its destination and checking it."""
 
+import time
 from collections.abc import Callable, Iterator
 
 from gpuexplorer.core.experiment import Sample
@@ -7,7 +8,11 @@ from gpuexplorer.probes.stopping import Sampling, take_samples
 
 
 def verified_samples(
-    poison: Callable[[], None], sample_once: Callable[[], Sample], verify: Callable[[], None], sampling: Sampling
+    poison: Callable[[], None],
+    sample_once: Callable[[], Sample],
+    verify: Callable[[], None],
+    sampling: Sampling,
+    clock: Callable[[], float] = time.monotonic,
 ) -> Iterator[Sample]:
     def verified_sample() -> Sample:
         poison()
@@ -16,8 +21,8 @@ def verified_samples(
         return sample
 
     if sampling.verify_each:
-        yield from take_samples(verified_sample, sampling)
+        yield from take_samples(verified_sample, sampling, clock)
     else:
         poison()
-        yield from take_samples(sample_once, sampling)
+        yield from take_samples(sample_once, sampling, clock)
         verify()

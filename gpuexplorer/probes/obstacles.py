@@ -26,5 +26,6 @@ def obstacle(topology: Topology, transfer: Transfer) -> str | None:
         peering = topology.peering(issuer.index, owner.index)
         if peering.access is False and transfer.engine is not Engine.STAGED:
             because = f": {peering.reason}" if peering.reason else ""
-            return f"{issuer.id} has no peer access to {end}{because}. {STAGED_PROBE} measures the path via the host."
+            instead = "rank_bandwidth" if topology.ranks else STAGED_PROBE
+            return f"{issuer.id} has no peer access to {end}{because}. {instead} measures the path via the host."
     return None

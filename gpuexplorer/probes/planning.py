@@ -13,6 +13,7 @@ from gpuexplorer.probes import presets
 from gpuexplorer.probes.job import Job, Study, impossible
 from gpuexplorer.probes.obstacles import NO_GPU, ONE_GPU, obstacle
 from gpuexplorer.probes.options import RunOptions
+from gpuexplorer.probes.placing import placed
 from gpuexplorer.probes.probe import Probe, Shape
 
 
@@ -25,7 +26,7 @@ def plan(probes: Iterable[Probe | Study], topology: Topology, options: RunOption
             if isinstance(probe, Study)
             else _Planner(probe, topology, gpus, options).jobs()
         )
-    return jobs
+    return [placed(job, topology) for job in jobs] if topology.ranks else jobs
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,38 @@ class Kernels:
     def copy_flat(self, dst, src, count):
         return self.cuda.move(self.gpu, dst, src, self._covered_bytes(count), "sm")
 
+    def copy_flat_repeating(self, dst, src, count):
+        passes = self._passes(count, self.threads)
+        return sum(self.cuda.move(self.gpu, dst, src, count * VECTOR, "sm") for _ in range(passes))
+
+    def copy_tma(self, dst, src, count):
+        passes = self._passes(count, 512)
+        return sum(self.cuda.move(self.gpu, dst, src, count * VECTOR, "tma") for _ in range(passes))
+
+    def write_only(self, buffer, count, flip):
+        content = self.cuda.own_bytes(self.gpu, buffer, count * VECTOR)
+        if flip:
+            content[:] = ~self._hashed(content.size)
+            return 0
+        moved = Moved(f"gpu{self.gpu}", f"gpu{self.gpu}", f"gpu{self.gpu}", "write_only", content.size)
+        passes = self._passes(count, self.threads)
+        return sum(self.cuda.deliver(moved, content, self._hashed(content.size)) for _ in range(passes))
+
+    def read_only(self, buffer, count, mismatch):
+        content = self.cuda.own_bytes(self.gpu, buffer, count * VECTOR)
+        moved = Moved(f"gpu{self.gpu}", f"gpu{self.gpu}", f"gpu{self.gpu}", "read_only", content.size)
+        loaded, passes = np.zeros_like(content), self._passes(count, 4 * self.threads)
+        duration_s = sum(self.cuda.deliver(moved, loaded, content) for _ in range(passes))
+        self._compare(loaded, self._hashed(content.size), mismatch)
+        return duration_s
+
+    def handshake(self, mine, theirs, rounds, leads, timeout_ns):
+        """The fake runs one kernel at a time, so a side succeeds if one store of it reaches the other's mailbox."""
+        owner, flag = self.cuda.reach(self.gpu, theirs, 8)
+        self.cuda.deliver(Moved(f"gpu{self.gpu}", owner, f"gpu{self.gpu}", "handshake", 8), flag, np.ones(8, np.uint8))
+        results = self.cuda.own_bytes(self.gpu, mine, 40).view(np.uint64)
+        results[2:] = rounds + 1 if flag.all() else 0, round(2e9 * rounds * self.cuda.load_s(owner)), 0
+
     def copy_split_warp(self, dst, src, count, loops):
         size_bytes = self._covered_bytes(count)
         (dst_owner, dst_bytes), (src_owner, src_bytes) = (self.cuda.reach(self.gpu, a, size_bytes) for a in (dst, src))
@@ -62,7 +94,10 @@ class Kernels:
 
     def pattern_check(self, buffer, count, tile, period, shift, mismatch):
         content = self.cuda.own_bytes(self.gpu, buffer, self._covered_bytes(count))
-        wrong = np.flatnonzero(content != self._pattern(content.size, tile, period, shift))
+        self._compare(content, self._pattern(content.size, tile, period, shift), mismatch)
+
+    def _compare(self, found, wanted, mismatch):
+        wrong = np.flatnonzero(found != wanted)
         result = self.cuda.own_bytes(self.gpu, mismatch, 16).view(np.uint64)
         if wrong.size:
             result[:] = int(result[0]) + wrong.size, min(int(result[1]), int(wrong[0]))
@@ -76,6 +111,14 @@ class Kernels:
         self.cuda.own_bytes(self.gpu, end, 8).view(np.uint64)[0] = address
         self.cuda.moved.append(Moved(owner, f"gpu{self.gpu}", f"gpu{self.gpu}", "chase", loads))
         return loads * self.cuda.load_s(owner)
+
+    def _passes(self, count, vectors_a_block):
+        passes, left_over = divmod(self.blocks, -(-count // vectors_a_block))
+        require(not left_over, "INVALID_VALUE")
+        return passes
+
+    def _hashed(self, size_bytes):
+        return np.random.default_rng(0).integers(1, 255, size_bytes, np.uint8)
 
     def _covered_bytes(self, count):
         return min(count, self.blocks * self.threads) * VECTOR

@@ -36,6 +36,13 @@ class AliasedCuda(Cuda):
         """They share one context."""
 
 
+class DeafCuda(AliasedCuda):
+    """A handshake's stores land beside the peer's mailbox, as they do in a private mirror."""
+
+    def load_kernels(self, source, architecture, names):
+        return super().load_kernels(source.replace("theirs[0] = round", "theirs[1] = round"), architecture, names)
+
+
 class PlantingCuda(Cuda):
     """After each copy-engine copy, one byte arrives from the wrong place."""
 

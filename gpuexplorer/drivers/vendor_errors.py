@@ -1,0 +1,27 @@
+"""NCCL's and NVSHMEM's bindings raise many types, with no common base, when a library is absent or fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuexplorer.core.errors import ExplorerError, MeasurementError
+from gpuexplorer.drivers.errors import UnavailableError
+
+
+@contextmanager
+def loading(library: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        advice = f"Install it from the checkout: pip install '.[{extra}]'"
+        raise UnavailableError(f"{library} does not load ({cause}). {advice}") from error
+
+
+@contextmanager
+def calling(library: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ExplorerError:
+        raise
+    except Exception as error:
+        raise MeasurementError(f"{library} failed: {error} {advice}".strip()) from error
