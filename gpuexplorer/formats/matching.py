@@ -58,10 +58,19 @@ def renumbered(snapshot: Snapshot, indices: Mapping[int, int]) -> Snapshot:
 
     topology = snapshot.topology
     gpus = (replace(gpu, index=indices[gpu.index]) for gpu in topology.gpus)
+    ranks = (
+        replace(
+            rank,
+            index=indices.get(rank.index, rank.index),
+            gpu_of=None if rank.gpu_of is None else indices.get(rank.gpu_of, rank.gpu_of),
+        )
+        for rank in topology.ranks
+    )
     topology = replace(
         topology,
         gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)),
         links=relinked(topology.links),
+        ranks=tuple(sorted(ranks, key=lambda rank: rank.index)),
         stated_relations=tuple(replace(each, a=named(each.a), b=named(each.b)) for each in topology.stated_relations),
         peerings=tuple(
             replace(each, src=indices.get(each.src, each.src), dst=indices.get(each.dst, each.dst))

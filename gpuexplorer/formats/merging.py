@@ -31,6 +31,7 @@ def merge(readings: Sequence[Reading]) -> Snapshot:
     topology = replace(
         merge_graphs(gpus, aligned),
         peerings=_peerings(aligned, notes),
+        ranks=next((each.ranks for each in topologies if each.ranks), ()),
         driver_version=_one_of("driver versions", (each.driver_version for each in topologies), notes),
         cuda_version=_one_of("CUDA versions", (each.cuda_version for each in topologies), notes),
         notes=tuple(dict.fromkeys(note for each in topologies for note in each.notes)),

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 import gpuexplorer as gx
 from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.ranks import Rank
 from gpuexplorer.formats.loading import read_contents
 from tests.formats import samples
 from tests.formats.samples import BUSES, H100, NVBANDWIDTH, TWO_SOCKETS, cells, figure, p2p_test
@@ -96,3 +97,9 @@ def test_conditions_follow_their_gpu():
     second = replace(gx.parse(p2p_test(buses=BUSES[3::-1])), conditions=(Conditions(0, pcie_replays=7),))
     snapshot = merged(first.to_json().decode(), second.to_json().decode())
     assert snapshot.conditions == (Conditions(3, pcie_replays=7),)
+
+
+def test_a_job_keeps_its_ranks_when_another_output_draws_the_graph():
+    job, ranks = gx.parse(NVBANDWIDTH), tuple(Rank(index, "node7", index) for index in range(4))
+    job = replace(job, topology=replace(job.topology, ranks=ranks))
+    assert merged(TWO_SOCKETS, job.to_json().decode()).topology.ranks == ranks
