@@ -7,6 +7,10 @@ from gpuexplorer._version import __version__
 from gpuexplorer.core.errors import ExplorerError
 
 if TYPE_CHECKING:
+    from gpuexplorer.analysis.comparison import compare
+    from gpuexplorer.analysis.diagnosis import diagnose
+    from gpuexplorer.analysis.outliers import outliers
+    from gpuexplorer.analysis.placement import best_gpus
     from gpuexplorer.core.measurement import Measurement
     from gpuexplorer.core.samples import sample
     from gpuexplorer.core.snapshot import Snapshot
@@ -28,11 +32,15 @@ __all__ = [
     "Snapshot",
     "Topology",
     "__version__",
+    "best_gpus",
+    "compare",
     "connect",
+    "diagnose",
     "explore",
     "export",
     "figure",
     "load",
+    "outliers",
     "parse",
     "report",
     "sample",
@@ -46,11 +54,15 @@ _HOMES = {
     "Run": "engine.run",
     "Snapshot": "core.snapshot",
     "Topology": "core.topology",
+    "best_gpus": "analysis.placement",
+    "compare": "analysis.comparison",
     "connect": "engine.connection",
+    "diagnose": "analysis.diagnosis",
     "explore": "widgets.dashboard",
     "export": "formats.exports",
     "figure": "views.figures",
     "load": "formats.loading",
+    "outliers": "analysis.outliers",
     "parse": "formats.loading",
     "report": "views.report",
     "sample": "core.samples",

@@ -1,4 +1,4 @@
-"""The `gpuexplorer` command. Exit status: 0 fine, 1 a measurement failed, 2 unusable input."""
+"""The `gpuexplorer` command. Exit status: 0 fine, 1 a check or a measurement failed, 2 unusable input."""
 
 import sys
 from typing import Annotated
@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 
 from gpuexplorer._version import __version__
+from gpuexplorer.cli.check import check
+from gpuexplorer.cli.diff import diff
 from gpuexplorer.cli.import_files import import_files
 from gpuexplorer.cli.lab import lab
 from gpuexplorer.cli.listing import list_probes
+from gpuexplorer.cli.pick import pick
 from gpuexplorer.cli.report import report
 from gpuexplorer.cli.run import run
 from gpuexplorer.cli.terminal import stderr
@@ -27,6 +30,9 @@ app.command()(topo)
 app.command("list")(list_probes)
 app.command()(run)
 app.command("import")(import_files)
+app.command()(check)
+app.command()(diff)
+app.command()(pick)
 app.command()(report)
 
 

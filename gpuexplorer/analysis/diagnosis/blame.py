@@ -1,0 +1,87 @@
+"""The fewest parts that explain all the slow ways."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.judging import Judgement
+from gpuexplorer.analysis.diagnosis.ways import Kind, Mode, Way
+from gpuexplorer.core.parts import LinkKind
+
+Suspect = TypeVar("Suspect", bound=Hashable)
+
+MEMORY = "memory"
+_CLEARLY_FASTER = 1.15
+
+
+class Port(NamedTuple):
+    """What can be at fault: a part's link towards the host, a GPU's NVLinks, or its memory."""
+
+    medium: str  # a LinkKind, or MEMORY
+    part: str
+
+
+class Blame(NamedTuple):
+    ports: list[Port]  # several where the figures cannot tell them apart; none where every port is cleared
+    slow: list[Judgement]
+
+
+def smallest_cover(explains: Mapping[Suspect, set[int]]) -> Iterator[tuple[list[Suspect], set[int]]]:
+    """Greedily, the suspects that explain the most of what is left. Those that explain just the same come together."""
+    left = {suspect: set(items) for suspect, items in explains.items() if items}
+    while left:
+        most = set(max(left.values(), key=len))
+        yield [suspect for suspect, items in left.items() if items == most], most
+        for items in left.values():
+            items -= most if len(most) < len(items) else items & most
+        left = {suspect: items for suspect, items in left.items() if items}
+
+
+def ports_of(case: Case, way: Way) -> list[Port]:
+    if way.kind is Kind.LOCAL:
+        return [Port(MEMORY, way.src)]
+    if way.kind in (Kind.NVLINK, Kind.BRIDGE, Kind.FAN):
+        return [Port(LinkKind.NVLINK, gpu) for gpu in way.gpus]
+    hops = (hop for hop in way.hops if hop.kind not in (LinkKind.ON_CHIP, LinkKind.CPU))
+    links = (case.topology.links[hop.links[0]] for hop in hops)
+    return [Port(LinkKind.PCIE if link.kind is LinkKind.PCIE else LinkKind.C2C, link.b) for link in links]
+
+
+def assign_blame(case: Case, slow: Sequence[Judgement], sound: Iterable[Judgement]) -> Iterator[Blame]:
+    """A port is cleared of a slow way if it carried something clearly faster."""
+    if not slow:
+        return
+    carried_gbps: dict[Port, float] = defaultdict(float)
+    for each in sound:
+        for port in ports_of(case, each.way):
+            carried_gbps[port] = max(carried_gbps[port], each.witness.gbps)
+    crossing: dict[Port, set[int]] = defaultdict(set)
+    suspected: dict[Port, set[int]] = defaultdict(set)
+    for at, each in enumerate(slow):
+        for port in ports_of(case, each.way):
+            crossing[port].add(at)
+            if carried_gbps.get(port, 0) <= each.witness.gbps * _CLEARLY_FASTER:
+                suspected[port].add(at)
+    left = set(range(len(slow)))
+    for ports in _wholly_slow(case, crossing, carried_gbps):
+        if explained := left & set().union(*(crossing[port] for port in ports)):
+            yield Blame(ports, [slow[at] for at in sorted(explained)])
+            left -= explained
+    for ports, _ in smallest_cover({port: items & left for port, items in suspected.items()}):
+        # Once blamed, a port also explains the ways that are slower still, such as staged ones.
+        if explained := left & crossing[ports[0]]:
+            yield Blame(ports, [slow[at] for at in sorted(explained)])
+            left -= explained
+    if telling := [slow[at] for at in sorted(left) if slow[at].witness.mode is not Mode.CONTENDED]:
+        yield Blame([], telling)
+
+
+def _wholly_slow(case: Case, crossing: Mapping[Port, set[int]], carried_gbps: Mapping[Port, float]) -> list[list[Port]]:
+    """The GPUs' ports of each medium that carried nothing sound. Any cover of those would leave one out by chance."""
+    sound_media = {port.medium for port in carried_gbps}
+    by_medium: dict[str, list[Port]] = defaultdict(list)
+    for port in crossing:
+        if port.medium not in sound_media and port.part in case.gpus:
+            by_medium[port.medium].append(port)
+    return [ports for ports in by_medium.values() if len(ports) > 1]

@@ -1,0 +1,95 @@
+"""A snapshot, prepared once for all the checks."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gpuexplorer.analysis.diagnosis.codes import CODES
+from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
+from gpuexplorer.core.completion import completed
+from gpuexplorer.core.ends import gpu_end, gpu_index
+from gpuexplorer.core.measurement import Cell
+from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.routes import Paths
+from gpuexplorer.core.snapshot import Snapshot
+
+_BUS_ID = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+class Case:
+    """`topology` is the machine as it is. `paths` are those of the same machine with every link at its best."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.stated = snapshot.topology
+        self.topology = completed(self.stated)
+        self.gpus = {gpu.id: gpu for gpu in self.topology.gpus}
+        self.probes = {probe.name: probe for probe in snapshot.probes}
+        self.conditions = {gpu_end(each.gpu): each for each in snapshot.conditions if gpu_end(each.gpu) in self.gpus}
+        self.under_load = {link.b: link for each in self.conditions.values() for link in each.pcie_path}
+        self.in_vm = any((gpu.virtualisation or "").lower() in ("passthrough", "vgpu") for gpu in self.gpus.values())
+        self.paths = Paths(replace(self.topology, links=tuple(map(_at_its_best, self.topology.links))))
+        self.beneath: dict[str, list[str]] = defaultdict(list)  # the GPUs whose host copies pass each part
+        for gpu in self.gpus:
+            for hop in self.paths.climb(gpu):
+                self.beneath[hop.src].append(gpu)
+        self.nvlinks_stated = (
+            any(link.kind is LinkKind.NVLINK for link in self.stated.links)
+            or any(gpu.nvlinks_up is not None for gpu in self.stated.gpus)
+            or any(each.a in self.gpus and each.b in self.gpus for each in self.stated.stated_relations)
+        )
+
+    def gpu_at(self, end: str) -> Gpu | None:
+        index = gpu_index(end)
+        return None if index is None else self.gpus.get(gpu_end(index))
+
+    def gpus_of(self, cell: Cell) -> set[str]:
+        return {gpu.id for end in (cell.src, cell.dst) if (gpu := self.gpu_at(end))}
+
+    def is_placed(self, gpu: str) -> bool:
+        """Whether the source says where in the PCIe tree a GPU sits."""
+        return bool(self.stated.pcie_ancestors(gpu))
+
+    def is_switch(self, part_id: str) -> bool:
+        part = self.topology.parts.get(part_id)
+        return isinstance(part, Bridge) and part.kind is BridgeKind.PCIE_SWITCH
+
+    def has_several_nodes(self, gpu: str) -> bool:
+        home = self.topology.parts[self.paths.home(gpu)]
+        return isinstance(home, NumaNode) and any(link.kind is LinkKind.CPU for link in self.topology.links_of(home.id))
+
+    def finding(
+        self,
+        code: str,
+        severity: Severity,
+        subjects: Iterable[str],
+        title: str,
+        evidence: Iterable[str],
+        *,
+        cells: Iterable[Cell] = (),
+        links: Iterable[Link] = (),
+    ) -> Finding:
+        parts = tuple(dict.fromkeys(subjects))
+        keys = tuple(dict.fromkeys(cell.key for cell in cells))
+        ends = tuple(dict.fromkeys((link.a, link.b) for link in links))
+        confirm = self.command(code, parts)
+        return Finding(code, severity, parts, title, tuple(evidence), CODES[code].cause, confirm, keys, ends)
+
+    def command(self, code: str, subjects: tuple[str, ...]) -> str:
+        """Only a bus id selects a device, since CUDA and nvidia-smi number GPUs differently."""
+        first = self.topology.parts.get(subjects[0]) if subjects else None
+        alone = len(subjects) == 1 or isinstance(first, Bridge)
+        bus_id = first.bus_id if alone and isinstance(first, Gpu | Bridge) else None
+        known = bus_id and _BUS_ID.fullmatch(bus_id)
+        gpu = f" -i {bus_id}" if known and isinstance(first, Gpu) else ""
+        return CODES[code].confirm.format(gpu=gpu, slot=f" -s {bus_id}" if known else "")
+
+
+def _at_its_best(link: Link) -> Link:
+    if link.width is None or link.width >= (link.max_width or 0):
+        return link
+    assert link.max_width
+    stated_gbps = link.stated_gbps * link.max_width / link.width if link.stated_gbps and link.width else None
+    return replace(link, width=link.max_width, stated_gbps=stated_gbps)

@@ -1,0 +1,170 @@
+"""Every kind of finding: its stable code, its likely cause and the command that confirms it.
+
+The order is that of blame: of two findings that are equally grave, the earlier may be the cause of the later.
+In a command, `{gpu}` selects the subject for nvidia-smi and `{slot}` for lspci, where its bus id is known.
+"""
+
+from typing import NamedTuple
+
+
+class Explanation(NamedTuple):
+    cause: str
+    confirm: str
+
+
+def _query(fields: str) -> str:
+    return f"nvidia-smi{{gpu}} --query-gpu=pci.bus_id,{fields} --format=csv"
+
+
+_LINK_STATE = "sudo lspci -vv{slot} | grep -E '^[0-9a-f]|LnkCap:|LnkSta:'"
+_NVLINK_STATE = "nvidia-smi nvlink --status{gpu}"
+_PROCESSES = "nvidia-smi{gpu} --query-compute-apps=pid,process_name,used_memory --format=csv"
+_FABRIC = "systemctl status nvidia-fabricmanager; nvidia-smi -q | grep -A 3 Fabric"
+_IOMMU = "sudo dmesg | grep -e DMAR -e IOMMU"
+_XID = "nvidia-smi -L; sudo dmesg | grep Xid"
+_MATRIX = "nvidia-smi topo -m"
+
+CODES = {
+    "fabric-manager": Explanation(
+        "The NVSwitches' fabric manager is not running, or has not finished. Just after boot this passes by itself.",
+        _FABRIC,
+    ),
+    "gpu-unusable": Explanation("The GPU has fallen off the bus, or the driver or its settings lock it.", _XID),
+    "gpu-missing": Explanation("A GPU is lost, or is hidden by CUDA_VISIBLE_DEVICES or a container.", _XID),
+    "p2p-corrupt": Explanation(
+        "Peer access is advertised but broken, as under a translating IOMMU, VFIO or a patched driver. "
+        "Do not use it: NCCL_P2P_DISABLE=1 stages NCCL's copies through the host.",
+        f"nvidia-smi topo -p2p w; {_IOMMU}",
+    ),
+    "data-corrupt": Explanation(
+        "Faulty memory, link or library. Trust no result from this path.", "nvidia-smi{gpu} -q -d ECC,ROW_REMAPPER"
+    ),
+    "p2p-hang": Explanation(
+        "Writes of a running kernel do not reach its peer, even if whole copies do. NCCL is likely to hang. "
+        "ACS, a translating IOMMU and patched drivers all do this.",
+        f"sudo lspci -vvv | grep ACSCtl; {_IOMMU}",
+    ),
+    "multicast-failed": Explanation(
+        "The fabric manager was probably restarted without a reset of the GPUs. NCCL's NVLS will fail too.", _FABRIC
+    ),
+    "gpu-exclusive": Explanation(
+        "The GPU admits one process at a time, and another holds it: perhaps a notebook that has used CUDA.",
+        f"{_query('compute_mode')}; {_PROCESSES}",
+    ),
+    "gpu-busy": Explanation(
+        "Another process shares the GPU, so its figures say little about the hardware. Measure again when it is idle.",
+        _PROCESSES,
+    ),
+    "nvlink-down": Explanation(
+        "A link failed to train, or a bridge, tray or NVSwitch is badly seated. A virtual machine may lack them.",
+        _NVLINK_STATE,
+    ),
+    "pcie-width": Explanation(
+        "The card or its riser is badly seated, or the slot has fewer lanes or shares them.", _LINK_STATE
+    ),
+    "pcie-generation": Explanation(
+        "The link fell back after signal errors, often from a riser or cable, or the BIOS limits it. "
+        "Confirm during a copy, since an idle link slows down to save power.",
+        _LINK_STATE,
+    ),
+    "pcie-upstream": Explanation(
+        "The GPU hangs from the chipset, or from a switch with a narrow uplink. Its own link state does not show this.",
+        "lspci -tv",
+    ),
+    "pcie-replays": Explanation(
+        "A marginal riser, cable or slot damages packets, which are sent again.", "nvidia-smi{gpu} -q | grep -i replay"
+    ),
+    "throttled": Explanation(
+        "The GPU is too hot, or its power supply asked it to slow down.",
+        "nvidia-smi{gpu} -q -d PERFORMANCE,TEMPERATURE,POWER",
+    ),
+    "peer-access-missing": Explanation(
+        "The driver refuses peer access that this hardware should have, so these copies go through the host.",
+        "nvidia-smi topo -p2p r",
+    ),
+    "measurement-failed": Explanation("The reason is in the evidence. Until it is mended, this is untested.", _XID),
+    "above-ceiling": Explanation(
+        "No hardware can do this. The tool miscounted, the data never moved or stayed in a cache, "
+        "or the files describe different machines.",
+        _MATRIX,
+    ),
+    "pcie-slow": Explanation(
+        "The link probably runs with fewer lanes or at a lower generation: a riser, a chipset slot or a badly seated "
+        "card. Host memory on another socket can look alike. Confirm during a copy, since an idle link saves power.",
+        _LINK_STATE,
+    ),
+    "nvlink-slow": Explanation(
+        "Some NVLinks are down or are retrying, or the copies do not use them.",
+        f"{_NVLINK_STATE}; nvidia-smi nvlink -e{{gpu}}",
+    ),
+    "remote-numa": Explanation(
+        "The pinned buffers are probably on another socket than the GPU. A job's CPU or memory binding does this.",
+        f"{_MATRIX}; numactl --show",
+    ),
+    "host-slow": Explanation(
+        "The GPU's link does not explain it. Host memory may be busy, thinly populated or on another socket, which a "
+        "virtual machine hides. Confidential computing also slows these copies.",
+        "numactl --hardware; nvidia-smi conf-compute -f",
+    ),
+    "memory-slow": Explanation(
+        "The memory clock is low, or something else uses the GPU.", _query("clocks.mem,clocks.max.mem,utilization.gpu")
+    ),
+    "acs-redirect": Explanation(
+        "Access Control Services send peer traffic up to the CPU and back; look for ReqRedir+ and CmpltRedir+. "
+        "Turn ACS off on bare metal. A virtual machine needs it.",
+        "sudo lspci -vvv | grep ACSCtl",
+    ),
+    "p2p-slower-than-staging": Explanation(
+        "The CPU forwards peer traffic badly, as is common between sockets or with ACS or an IOMMU. "
+        "Stage these copies through the host, or keep a job to GPUs that are close.",
+        _MATRIX,
+    ),
+    "pair-slow": Explanation(
+        "Each GPU is fast with others, so the fault lies between them: a switch, the CPU, or the link between sockets.",
+        f"{_MATRIX}; lspci -tv",
+    ),
+    "concurrency-collapse": Explanation(
+        "A PCIe root or switch mishandles several streams at once. Single copies do not show it, and collectives do.",
+        "lspci -tv",
+    ),
+    "collective-slow": Explanation(
+        "NCCL is probably not using NVLink, or one GPU's links hold the others back.",
+        f"env | grep ^NCCL_; {_MATRIX}",
+    ),
+    "iommu-translating": Explanation(
+        "NVIDIA does not support PCIe peer copies through a translating IOMMU on bare metal: they can be slow, hang or "
+        "be dropped. Boot with iommu=pt.",
+        _IOMMU,
+    ),
+    "below-baseline": Explanation(
+        "Something differs from the reference: the hardware's state, the driver, a BIOS setting or the job's binding.",
+        _query("driver_version,vbios_version,pcie.link.width.current"),
+    ),
+    "slower-slot": Explanation(
+        "The source does not give the slots' speed, and an older or narrower slot would explain these figures. "
+        "That is a fault only if the slots should be as fast as the cards.",
+        _LINK_STATE,
+    ),
+    "local-copy-traffic": Explanation(
+        "A copy reads and writes each byte, so it can reach only half of the advertised bandwidth.",
+        _query("clocks.mem,clocks.max.mem"),
+    ),
+    "numa-penalty": Explanation("Bind each process and its memory to its GPU's NUMA node.", _MATRIX),
+    "gpu-shared": Explanation("It was idle, as a desktop or a notebook mostly is, but it may have woken.", _PROCESSES),
+    "noisy": Explanation("Something else is using the host or the link. Only larger faults can be seen.", _PROCESSES),
+    "idle-link": Explanation(
+        "An idle link saves power, which is no fault.", _query("pstate,pcie.link.gen.current,pcie.link.gen.max")
+    ),
+    "no-peer-access": Explanation(
+        "This is normal for GeForce cards, unlike models, MIG, vGPU, most virtual machines and some pairs of sockets. "
+        "The driver stages their copies through the host.",
+        "nvidia-smi topo -p2p r",
+    ),
+    "partitioned": Explanation(
+        "A MIG instance or a vGPU has only part of a GPU, and little or no peer access.", "nvidia-smi -L"
+    ),
+    "virtual-machine": Explanation(
+        "A hypervisor makes up the PCIe tree and the NUMA nodes, so only each GPU's own link is judged.",
+        "systemd-detect-virt",
+    ),
+}

@@ -1,0 +1,109 @@
+"""What was checked and what could not be, so that no data never reads as a pass."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.findings import Unchecked
+from gpuexplorer.analysis.diagnosis.judging import Judgement
+from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts
+from gpuexplorer.analysis.diagnosis.ways import HOSTS, PCIE_PEERS, PEERS, Kind, Mode
+from gpuexplorer.analysis.phrases import counted, listed
+from gpuexplorer.core.measurement import Origin, Status
+from gpuexplorer.core.parts import LinkKind
+
+_Item = tuple[str, str | None]  # a check, and why it could not be made
+
+_NOT_RECORDED = "The source does not record it; `gpuexplorer check` on the machine does."
+_STATE = {
+    "other_processes": "Other processes",
+    "throttle_reasons": "Throttling",
+    "pcie_replays": "PCIe replays",
+}
+_PEER_STATE = {"iommu": "IOMMU setting", "acs_redirects": "ACS setting"}
+
+
+def coverage(case: Case, judgements: Sequence[Judgement], judged: set[str]) -> tuple[list[str], list[Unchecked]]:
+    """`judged` are the probes of which some figure was judged. Checks that lack the same thing share an entry."""
+    items = [*_speeds(case, judgements), *_machine(case, judgements), *_leftovers(case, judged)]
+    by_reason: dict[str, list[str]] = {}
+    for what, why in items:
+        if why:
+            by_reason.setdefault(why, []).append(what)
+    return [what for what, why in items if not why], [
+        Unchecked("; ".join(what), why) for why, what in by_reason.items()
+    ]
+
+
+def _speeds(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
+    if not case.gpus:
+        yield "GPUs and their links", "The source describes no GPU."
+        return
+    wanted = [("Host copies", HOSTS), ("Copies within a GPU", (Kind.LOCAL,))]
+    if len(case.gpus) > 1:
+        wanted.append(("Copies between GPUs", (*PEERS, Kind.STAGED)))
+    for what, kinds in wanted:
+        seen = {gpu for each in judgements if each.way.kind in kinds for gpu in each.way.gpus}
+        lacking = [gpu for gpu in case.gpus if gpu not in seen]
+        if seen and lacking:
+            yield f"{what} of {listed(lacking)}", "No large copy was measured."
+        else:
+            yield what, None if seen else "No large copy was measured."
+    if any(each.way.ceiling_gbps is None for each in judgements):
+        why = "Their links' speed is unknown, so they are judged against each other. Name the expected machine."
+        yield "The ceilings of some figures", why
+    if any(each.guessed and each.way.ceiling_gbps and each.way.kind is not Kind.LOCAL for each in judgements):
+        yield "The slots' speed", "The source gives only the cards' names, so a slot of half their speed passes."
+
+
+def _machine(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
+    on_pcie = [gpu for gpu in case.gpus if any(hop.kind is LinkKind.PCIE for hop in case.paths.climb(gpu))]
+    if on_pcie:
+        read = all(gpu in case.under_load for gpu in on_pcie)
+        yield "PCIe width and generation under load", None if read else _why_unknown(case, "pcie_path")
+    for field, what in _STATE.items() if case.gpus else ():
+        yield what, _state_gap(case, field)
+    if len(case.gpus) < 2:
+        return
+    yield "NVLink count", None if nvlink_counts(case.stated) else "The source lists no NVLinks."
+    yield "Peer access", None if case.stated.peerings else "The source does not say which pairs have it."
+    kinds = {each.way.kind for each in judgements}
+    if not kinds.isdisjoint(PCIE_PEERS):
+        yield from ((what, _state_gap(case, field)) for field, what in _PEER_STATE.items())
+        yield "Peer copies against staging", None if Kind.STAGED in kinds else "No staged copy was measured."
+    if any(map(case.paths.fabric_port, case.gpus)):
+        yield "Fabric manager", _state_gap(case, "fabric")
+    if not kinds.isdisjoint(PEERS):
+        yield from _peer_checks(case, [each for each in judgements if each.way.kind in PEERS])
+
+
+def _peer_checks(case: Case, peers: Sequence[Judgement]) -> Iterator[_Item]:
+    verified = any(not one.cell.probe.startswith("p2p_test") for each in peers for one in each.way.figures)
+    yield "Data of peer copies", None if verified else "p2pBandwidthLatencyTest does not look at what arrives."
+    shaken = any("handshake" in cell.probe and cell.value is not None for cell in case.snapshot.measurements)
+    yield "Writes between running kernels", None if shaken else "Run device_to_device_handshake."
+    together = any(one.mode is Mode.CONTENDED for each in peers for one in each.way.figures)
+    yield "All pairs at once", None if together else "Run all_pairs_write_sm."
+
+
+def _state_gap(case: Case, field: str) -> str | None:
+    known = case.conditions and all(getattr(each, field) is not None for each in case.conditions.values())
+    return None if known else _why_unknown(case, field)
+
+
+def _why_unknown(case: Case, field: str) -> str:
+    if case.snapshot.origins == (Origin.MODELLED,):
+        return "The model does not give it."
+    reasons = (each.unknown.get(field) for each in case.conditions.values())
+    return next(filter(None, reasons), "It was not read during this run." if case.conditions else _NOT_RECORDED)
+
+
+def _leftovers(case: Case, judged: set[str]) -> Iterator[_Item]:
+    cells = case.snapshot.measurements
+    if cancelled := Counter(cell.status for cell in cells)[Status.CANCELLED]:
+        yield counted(cancelled, "cell"), "The run ended before them."
+    if probes := list(
+        dict.fromkeys(cell.probe for cell in cells if cell.value is not None and cell.probe not in judged)
+    ):
+        why = "Latencies, small copies, sweeps and libraries have no ceiling to fall short of. A baseline judges them."
+        yield listed(probes), why

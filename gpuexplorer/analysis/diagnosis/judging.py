@@ -1,0 +1,148 @@
+"""Judging each way against its ceiling and its siblings."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.findings import Severity
+from gpuexplorer.analysis.diagnosis.standards import Standard, standard_of
+from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way
+from gpuexplorer.analysis.phrases import cell_name, figure
+from gpuexplorer.core.parts import LinkKind
+
+_OLDEST_SLOT_GBPS = 15.75  # PCIe 3 x16, which stands in when nothing is known of a link
+_MOST_SAMPLE_ALLOWANCE = 0.15
+_MOST_SCATTER = 0.03
+_SIGMAS = 6  # a rack has 5,000 pairs, and none of them may alarm by chance
+_RARE = 1 / 6  # of the pairs; more than that are slow because of a layout that the source does not show
+_UNEVEN_KINDS = (Kind.UNPLACED, Kind.BRIDGE, Kind.STAGED)
+
+
+@dataclass(slots=True, eq=False)
+class Judgement:
+    way: Way
+    witness: Figure  # the way's best figure
+    standard: Standard
+    gbps: float  # the witness's, with the benefit of its samples' doubt
+    guessed: bool  # the ceiling assumes a slot as fast as the card
+    siblings_gbps: float | None = None
+    scatter: float = 0.0  # among its siblings, as a share
+    severity: Severity | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.gbps / self.siblings_gbps if self.siblings_gbps else 1.0
+
+    def evidence(self) -> str:
+        cell, ceiling = self.witness.cell, self.way.ceiling_gbps
+        assert cell.value is not None
+        scale = cell.value / self.witness.gbps if self.witness.gbps else 1
+        words = f"{cell_name(cell)}: {figure(cell.value)} GB/s"
+        if ceiling:
+            whose = "that the card's own link allows" if self.guessed else "ceiling"
+            words += f", {self.witness.gbps / ceiling:.0%} of the {figure(ceiling * scale)} GB/s {whose}"
+        if self.siblings_gbps and self.ratio < 0.97:
+            words += f"; its siblings reach {figure(self.siblings_gbps * scale)}"
+        return words + "."
+
+
+def judge(case: Case, ways: Iterable[Way]) -> list[Judgement]:
+    judgements = []
+    siblings: dict[Hashable, list[Judgement]] = defaultdict(list)
+    for way in ways:
+        if way.kind is Kind.REMOTE or (way.kind is Kind.FAN and not way.hops):
+            continue
+        judgements.append(judgement := _against_ceiling(case, way))
+        siblings[_likeness(case, judgement)].append(judgement)
+    for group in siblings.values():
+        _against_siblings(group)
+    _gpu_by_gpu(judgements)
+    return judgements
+
+
+def _against_ceiling(case: Case, way: Way) -> Judgement:
+    witness = way.best()
+    assert witness
+    standard = standard_of(way, witness)
+    gbps = witness.gbps * (1 + _allowance(witness))
+    judgement = Judgement(way, witness, standard, gbps, _is_guessed(case, way))
+    share = gbps / (way.ceiling_gbps or _OLDEST_SLOT_GBPS)
+    warn, fail = (standard.guessed, standard.guessed / 2) if judgement.guessed else (standard.warn, standard.fail)
+    if share < warn:
+        judgement.severity = Severity.FAIL if share < fail else Severity.WARN
+    return judgement
+
+
+def _allowance(witness: Figure) -> float:
+    """Two standard errors of the figure."""
+    samples = witness.cell.samples
+    if len(samples) < 2 or (mean := sum(samples) / len(samples)) <= 0:
+        return 0.0
+    variance = sum((sample / mean - 1) * (sample / mean - 1) for sample in samples) / (len(samples) - 1)
+    return min(2 * math.sqrt(variance / len(samples)), _MOST_SAMPLE_ALLOWANCE)
+
+
+def _is_guessed(case: Case, way: Way) -> bool:
+    if way.ceiling_gbps is None:
+        return True
+    if way.kind is Kind.LOCAL:
+        return not case.gpus[way.src].memory_clock_mhz
+    own = (hop for hop in way.hops if hop.kind is LinkKind.PCIE and (hop.src in case.gpus or hop.dst in case.gpus))
+    return any(case.topology.links[hop.links[0]].inferred and not _was_read(case, hop.links[0]) for hop in own)
+
+
+def _was_read(case: Case, position: int) -> bool:
+    link = case.under_load.get(case.topology.links[position].b)
+    return bool(link and link.generation and link.width)
+
+
+def _likeness(case: Case, judgement: Judgement) -> Hashable:
+    way = judgement.way
+    direction = (way.src in case.gpus, way.dst in case.gpus)
+    model = case.gpus[way.src].name if way.kind is Kind.LOCAL else None
+    return way.kind, direction, way.ceiling_gbps, judgement.witness.mode, judgement.standard, model
+
+
+def _against_siblings(group: Sequence[Judgement]) -> None:
+    """The upper quartile stands for health, so that it holds until three in four are faulty."""
+    if len(group) < 2:
+        return
+    rates = sorted(each.witness.gbps for each in group)
+    healthy_gbps, middle_gbps = rates[math.ceil(0.75 * (len(rates) - 1))], median(rates)
+    if healthy_gbps <= 0:
+        return
+    scatter = min((1 - middle_gbps / healthy_gbps) / 0.675, _MOST_SCATTER)
+    limit = min(group[0].standard.cell, 1 - _SIGMAS * scatter)
+    for each in group:
+        each.siblings_gbps, each.scatter = healthy_gbps, scatter
+    slow = [each for each in group if each.ratio < limit]
+    if group[0].way.kind in _UNEVEN_KINDS and len(slow) > _RARE * len(group):
+        rates_by_ends = {(each.way.src, each.way.dst): each.witness.gbps for each in group}
+        slow = [each for each in slow if each.gbps < limit * rates_by_ends.get((each.way.dst, each.way.src), 0)]
+    elif group[0].way.kind is Kind.STAGED:
+        return  # a lone staged cell is noise
+    for each in slow:
+        each.severity = each.severity or Severity.WARN
+
+
+def _gpu_by_gpu(judgements: Sequence[Judgement]) -> None:
+    """A small loss that a whole row and column share is no noise: one NVLink of eighteen is 5.6%."""
+    rows: dict[tuple[str, Kind], list[Judgement]] = defaultdict(list)
+    for each in judgements:
+        if each.siblings_gbps and each.witness.mode is not Mode.CONTENDED:
+            for gpu in each.way.gpus:
+                rows[gpu, each.way.kind].append(each)
+    usual_ratios = [median(each.ratio for each in row) for (_, kind), row in rows.items() if kind is Kind.NVLINK]
+    usual_ratio = median(usual_ratios or [1.0])
+    for (_, kind), row in rows.items():
+        limit = min(each.standard.gpu for each in row)
+        if kind is Kind.NVLINK:
+            limit = min(limit, 1 - _SIGMAS * max(each.scatter for each in row) / math.sqrt(len(row)))
+            slow = len(row) > 4 and median(each.ratio for each in row) < limit * min(usual_ratio, 1)
+        else:
+            slow = len(row) > 1 and max(each.ratio for each in row) < limit
+        for each in row if slow else ():
+            each.severity = each.severity or Severity.WARN

@@ -1,0 +1,102 @@
+"""Figures that no hardware could give, and collectives that fall far short of their NVLinks."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
+from gpuexplorer.analysis.diagnosis.ways import BEYOND_ANY_PCIE_GBPS, PEERS, Figure, Kind, Way
+from gpuexplorer.analysis.phrases import cell_name, counted, figure, in_order
+from gpuexplorer.core.hardware import family_spec, find_gpu_spec, link_gbps, link_spec
+from gpuexplorer.core.hardware_table import hardware_table
+from gpuexplorer.core.measurement import Convention, Measurement
+from gpuexplorer.core.parts import Gpu, Link, LinkKind
+from gpuexplorer.core.units import MIB, format_bytes
+
+_TIMER_SLACK = 1.12  # copies reach 97% of NVLink 2, and two clocks never quite agree
+_MOST_NVLINKS = 18
+_LARGE_COLLECTIVE_BYTES = 256 * MIB
+_SLOW_COLLECTIVE = 0.4  # of a GPU's NVLinks; sound boards reach 70% and more
+
+
+def impossible_findings(case: Case, ways: Iterable[Way]) -> Iterator[Finding]:
+    above: list[tuple[Way, Figure, float]] = []
+    for way in ways:
+        if way.ceiling_gbps and max(each.gbps for each in way.figures) <= way.ceiling_gbps:
+            continue
+        limit_gbps = _limit_gbps(case, way)
+        above += [
+            (way, each, limit_gbps) for each in way.figures if limit_gbps and each.gbps > limit_gbps * _TIMER_SLACK
+        ]
+    if not above:
+        return
+    _, worst, limit_gbps = max(above, key=lambda each: each[1].gbps / each[2])
+    value = worst.cell.value or 0
+    evidence = [
+        f"{cell_name(worst.cell)}: {figure(value)} GB/s, and its path can carry {figure(limit_gbps * value / worst.gbps)}."
+    ]
+    yield case.finding(
+        "above-ceiling",
+        Severity.WARN,
+        in_order(gpu for way, _, _ in above for gpu in way.gpus),
+        f"{counted(len(above), 'figure')} {'is' if len(above) == 1 else 'are'} above the physical ceiling",
+        evidence,
+        cells=(each.cell for _, each, _ in above),
+    )
+
+
+def _limit_gbps(case: Case, way: Way) -> float | None:
+    """The most that the hardware could carry, even if the source understates or omits its links."""
+    gpus = [case.gpus[gpu] for gpu in way.gpus]
+    if way.kind is Kind.LOCAL:
+        return way.ceiling_gbps and 2 * way.ceiling_gbps  # caches and compression help a copy that is not checked
+    if way.kind is Kind.FAN or (way.kind is Kind.NVLINK and way.ceiling_gbps):
+        return way.ceiling_gbps
+    if way.kind in (Kind.NVLINK, Kind.BRIDGE) or (way.kind in PEERS and not case.nvlinks_stated):
+        return min(max(_most_nvlink_gbps(gpu), _most_pcie_gbps(gpu)) for gpu in gpus)
+    if any(hop.kind in (LinkKind.C2C, LinkKind.NVLINK) for hop in way.hops):
+        return way.ceiling_gbps and 2 * way.ceiling_gbps  # a lone GPU may have all of its CPU's links
+    if way.kind in PEERS or all(find_gpu_spec(gpu.name) for gpu in gpus):
+        return max(way.ceiling_gbps or 0, min(map(_most_pcie_gbps, gpus)))
+    return None
+
+
+def _most_pcie_gbps(gpu: Gpu) -> float:
+    spec = find_gpu_spec(gpu.name)
+    return (spec and link_gbps(Link("", "", LinkKind.PCIE, spec.pcie_generation, 16))) or BEYOND_ANY_PCIE_GBPS
+
+
+def _most_nvlink_gbps(gpu: Gpu) -> float:
+    spec = family_spec(gpu)
+    generation = spec.nvlink_generation if spec else max(hardware_table().links[LinkKind.NVLINK])
+    link = link_spec(LinkKind.NVLINK, generation)
+    return link.gbps * ((spec and spec.nvlinks) or _MOST_NVLINKS) if link else 0.0
+
+
+def large_collectives(case: Case) -> dict[str, Measurement]:
+    """The best bus bandwidth of each collective that was large, and ran among the GPUs of one NVSwitch board."""
+    ports = [case.paths.fabric_port(gpu) for gpu in case.gpus]
+    if (
+        len(ports) < 2
+        or not all(port and port.gbps for port in ports)
+        or len({gpu.host for gpu in case.gpus.values()}) > 1
+    ):
+        return {}
+    buses = {name for name, probe in case.probes.items() if probe.convention is Convention.BUS}
+    large: dict[str, list[Measurement]] = defaultdict(list)
+    for cell in case.snapshot.measurements if buses else ():
+        if cell.probe in buses and cell.value is not None and (cell.size_bytes or 0) >= _LARGE_COLLECTIVE_BYTES:
+            large[cell.probe].append(cell)
+    return {probe: max(cells, key=lambda cell: cell.value or 0) for probe, cells in large.items()}
+
+
+def collective_findings(case: Case, best: Iterable[Measurement]) -> Iterator[Finding]:
+    for cell in best:
+        ceiling_gbps = min(port.gbps or 0 for gpu in case.gpus if (port := case.paths.fabric_port(gpu)))
+        if (value := cell.value or 0) < _SLOW_COLLECTIVE * ceiling_gbps:
+            evidence = [
+                f"{cell_name(cell)}: at best {figure(value)} GB/s, at {format_bytes(cell.size_bytes or 0)}. "
+                f"Each GPU's NVLinks carry {figure(ceiling_gbps)} GB/s one way."
+            ]
+            title = "A collective runs far below the NVLinks' speed"
+            yield case.finding("collective-slow", Severity.WARN, [], title, evidence, cells=[cell])

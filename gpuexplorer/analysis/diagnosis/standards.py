@@ -1,0 +1,51 @@
+"""How slow is too slow, for each kind of figure. docs/diagnosis.md says where the thresholds come from."""
+
+from typing import NamedTuple
+
+from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way
+
+
+class Standard(NamedTuple):
+    """The first three are shares of the ceiling, and the others of what like-for-like siblings reach."""
+
+    warn: float
+    fail: float
+    guessed: float  # replaces `warn` where the slot's speed is unknown, so that a slot of half the speed passes
+    cell: float  # for one cell
+    gpu: float  # for all the cells of one GPU together
+
+
+_NVLINK = Standard(0.65, 0.50, 0.65, 0.88, 0.96)
+_NVLINK_SAMPLE = Standard(0.50, 0.40, 0.50, 0.75, 0.88)  # p2pBandwidthLatencyTest spreads by 8% on a healthy board
+_PCIE = Standard(0.65, 0.50, 0.27, 0.75, 0.85)
+_COHERENT = Standard(0.35, 0.20, 0.35, 0.70, 0.85)
+_MEMORY = Standard(0.50, 0.35, 0.40, 0.85, 0.85)
+_UNSTEADY = Standard(0.30, 0.15, 0.15, 0.55, 0.60)
+_PLATFORM = Standard(0.12, 0.06, 0.11, 0.40, 0.62)
+_CONTENDED = Standard(0.03, 0.0, 0.02, 0.20, 0.20)
+
+_ALONE = {
+    Kind.HOST: _PCIE,
+    Kind.SWITCH: _PCIE,
+    Kind.NVLINK: _NVLINK,
+    Kind.BRIDGE: Standard(0.0, 0.0, 0.27, 0.75, 0.75),
+    Kind.COHERENT: _COHERENT,
+    Kind.LOCAL: _MEMORY,
+    Kind.ROOT: _UNSTEADY,
+    Kind.FAN: _UNSTEADY,
+    Kind.UNPLACED: Standard(0.12, 0.06, 0.11, 0.55, 0.62),
+}
+
+
+def standard_of(way: Way, figure: Figure) -> Standard:
+    if figure.mode is Mode.CONTENDED:
+        return _CONTENDED
+    standard = _ALONE.get(way.kind, _PLATFORM)
+    if way.kind is Kind.NVLINK:
+        steady = figure.mode is Mode.ALONE and not figure.cell.probe.startswith("p2p_test")
+        return _NVLINK if steady else _NVLINK_SAMPLE
+    # A kernel's reads wait for each reply, so healthy hosts give them anything from 55% of the link upwards.
+    kernel_reads = figure.cell.engine != "ce" and figure.cell.initiator != figure.cell.src
+    if figure.mode is Mode.DUPLEX or (kernel_reads and way.kind is not Kind.LOCAL):
+        return min(standard, _UNSTEADY)
+    return standard

@@ -1,0 +1,71 @@
+"""What the GPUs were going through while they were measured, and what kind of machine they are in."""
+
+from collections.abc import Iterator
+
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
+from gpuexplorer.analysis.diagnosis.peer_paths import is_pcie_peer
+from gpuexplorer.analysis.phrases import listed
+from gpuexplorer.core.conditions import Conditions
+
+_BUSY_PERCENT = 10
+_HARMFUL_THROTTLES = ("hardware slowdown", "software thermal", "hardware thermal", "power brake")
+_REPLAYS_A_LANE_MINUTE = {3: 0.48, 4: 0.96, 5: 1.92, 6: 3.84}  # DCGM's, which go with the bit rate
+_REPLAYS_A_TEST = 80
+
+
+def state_findings(case: Case) -> Iterator[Finding]:
+    for gpu, conditions in case.conditions.items():
+        yield from _busy(case, gpu, conditions)
+        if reasons := [reason for reason in conditions.throttle_reasons or () if reason in _HARMFUL_THROTTLES]:
+            lowest, best = conditions.sm_clock_mhz, case.gpus[gpu].sm_clock_mhz
+            clocks = [f"Its clock fell to {lowest} MHz of {best}."] if lowest and best else []
+            evidence = [f"The driver reported: {listed(reasons)}.", *clocks]
+            yield case.finding("throttled", Severity.WARN, [gpu], f"{gpu} was throttled", evidence)
+        if (conditions.pcie_replays or 0) > (limit := _replay_limit(case, gpu)):
+            evidence = [f"{conditions.pcie_replays} replays during the run; a sound link stays within {limit:.0f}."]
+            links = conditions.pcie_path[:1]
+            title = f"The PCIe link of {gpu} has errors"
+            yield case.finding("pcie-replays", Severity.WARN, [gpu], title, evidence, links=links)
+    yield from _iommu(case)
+    yield from _guests(case)
+
+
+def _busy(case: Case, gpu: str, conditions: Conditions) -> Iterator[Finding]:
+    """Utilisation with no other process is the trace of our own last run."""
+    if not (others := conditions.other_processes):
+        return
+    evidence = f"{others} other process{'es' * (others > 1)} had it open when the run began"
+    if conditions.busy_percent is not None:
+        evidence += f", and it was {conditions.busy_percent}% busy"
+    if (conditions.busy_percent or 0) > _BUSY_PERCENT:
+        yield case.finding("gpu-busy", Severity.WARN, [gpu], f"{gpu} is busy with other work", [f"{evidence}."])
+    else:
+        yield case.finding("gpu-shared", Severity.INFO, [gpu], f"{gpu} is open in another process", [f"{evidence}."])
+
+
+def _replay_limit(case: Case, gpu: str) -> float:
+    link = case.under_load.get(gpu)
+    if not (link and link.width and link.generation in _REPLAYS_A_LANE_MINUTE):
+        return _REPLAYS_A_TEST
+    minutes = sum(source.duration_s or 0 for source in case.snapshot.sources) / 60
+    return _REPLAYS_A_LANE_MINUTE[link.generation] * link.width * max(1, minutes)
+
+
+def _iommu(case: Case) -> Iterator[Finding]:
+    translated = [gpu for gpu, each in case.conditions.items() if (each.iommu or "").upper().startswith("DMA")]
+    exposed = [gpu for gpu in translated if any(other != gpu and is_pcie_peer(case, gpu, other) for other in case.gpus)]
+    if exposed and not case.in_vm:
+        evidence = [f"The IOMMU group of {exposed[0]} has the type {case.conditions[exposed[0]].iommu}."]
+        title = "The IOMMU translates peer copies over PCIe"
+        yield case.finding("iommu-translating", Severity.WARN, exposed, title, evidence)
+
+
+def _guests(case: Case) -> Iterator[Finding]:
+    if parted := [gpu for gpu in case.gpus.values() if gpu.mig or gpu.virtualisation == "vgpu"]:
+        ids = [gpu.id for gpu in parted]
+        evidence = [f"{parted[0].id} is {'a MIG instance' if parted[0].mig else 'a vGPU'}."]
+        yield case.finding("partitioned", Severity.INFO, ids, f"Only part of {listed(ids)} is ours", evidence)
+    if case.in_vm:
+        evidence = ["The driver says that the GPUs belong to a guest."]
+        yield case.finding("virtual-machine", Severity.INFO, [], "This is a virtual machine", evidence)

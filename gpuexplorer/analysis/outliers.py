@@ -1,0 +1,139 @@
+"""Ranking many nodes by how far each falls behind the others."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from gpuexplorer.analysis.comparison import as_snapshot, comparable_cells, tolerance
+from gpuexplorer.analysis.phrases import cell_name, counted, figure, in_order, listed
+from gpuexplorer.core.ends import gpu_index
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Measurement, Status
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot
+
+Source = Snapshot | str | os.PathLike[str]
+
+FEWEST_NODES = 3
+_MAD_TO_SIGMA = 1.4826
+_SIGMAS = 4
+_BEYOND_CHANCE = 2  # tolerances, for a cell that is alone in being behind
+
+
+class Standing(Record, frozen=True, omit_defaults=False):
+    """One node against the fleet."""
+
+    node: str
+    outlier: bool
+    shortfall: float  # of its worst cell that is behind beyond noise: 0.5 is half the fleet's median, 1 is no figure
+    subjects: tuple[str, ...]  # the GPUs that most of those cells share
+    cells_behind: int
+    cells_compared: int
+    evidence: str
+
+
+@dataclass(frozen=True)
+class _Norm:
+    typical: Measurement
+    value: float
+    tolerance: float
+
+    def shortfall(self, cell: Measurement | None) -> float:
+        if cell is None or cell.value is None:
+            return 1.0
+        if cell.unit == "GB/s":
+            return 1 - cell.value / self.value
+        return 1 - self.value / cell.value if cell.value else 0.0
+
+
+def outliers(nodes: Iterable[Source] | Mapping[str, Source]) -> list[Standing]:
+    """Rank snapshots or files of like nodes, the worst first. A cell that a node lacks counts against it."""
+    snapshots = _named(nodes)
+    cells = {name: comparable_cells(snapshot) for name, snapshot in snapshots.items()}
+    probes = {probe.name: probe for snapshot in snapshots.values() for probe in snapshot.probes}
+    across: dict[Hashable, list[Measurement]] = defaultdict(list)
+    for own in cells.values():
+        for key, cell in own.items():
+            if cell.value:
+                across[key].append(cell)
+    norms = {}
+    for key, alike in across.items():
+        if len(alike) * 2 > len(snapshots):
+            middle = median(values := [cell.value or 0 for cell in alike])
+            typical = min(alike, key=lambda cell: abs((cell.value or 0) - middle))
+            scatter = _MAD_TO_SIGMA * median(abs(value / middle - 1) for value in values)
+            allowed = max(tolerance([typical, typical], probes.get(typical.probe)), _SIGMAS * scatter)
+            norms[key] = _Norm(typical, middle, allowed)
+    if not norms:
+        raise ExplorerError("No cell has a figure on most of these nodes. Run the same probes on each.")
+    standings = (_standing(name, own, norms) for name, own in cells.items())
+    return sorted(standings, key=lambda each: (-each.shortfall, -each.cells_behind, each.node))
+
+
+def _named(nodes: Iterable[Source] | Mapping[str, Source]) -> dict[str, Snapshot]:
+    if isinstance(nodes, Mapping):
+        named = {str(name): as_snapshot(node, f"Node {name}") for name, node in nodes.items()}
+    elif isinstance(nodes, Iterable) and not isinstance(nodes, str):
+        loaded = [(node, as_snapshot(node, "Each node")) for node in nodes]
+        names = [_label(node, snapshot) for node, snapshot in loaded]
+        shared = {name for name, count in Counter(names).items() if count > 1}
+        named = {
+            f"{name} #{number}" if name in shared else name: snapshot
+            for number, (name, (_, snapshot)) in enumerate(zip(names, loaded, strict=True), 1)
+        }
+    else:
+        raise ExplorerError("Give a list of snapshots or files, one for each node.")
+    if len(named) < FEWEST_NODES:
+        raise ExplorerError(f"It takes {FEWEST_NODES} nodes to tell which is the odd one. Compare two instead.")
+    return named
+
+
+def _label(node: Source, snapshot: Snapshot) -> str:
+    if not isinstance(node, Snapshot):
+        return os.fspath(node)
+    return snapshot.sources[0].label if snapshot.sources else "node"
+
+
+def _standing(name: str, own: Mapping[Hashable, Measurement], norms: Mapping[Hashable, _Norm]) -> Standing:
+    behind = [
+        (shortfall, norm, own.get(key))
+        for key, norm in norms.items()
+        if (shortfall := norm.shortfall(own.get(key))) > min(norm.tolerance, 0.99)
+    ]
+    row_sizes = Counter(row for norm in norms.values() for row in _rows(norm.typical))
+    rows_behind = Counter(row for _, norm, _ in behind for row in _rows(norm.typical))
+    # Among thousands of cells a few are behind by chance, but never most of one GPU's row.
+    behind = [
+        (shortfall, norm, cell)
+        for shortfall, norm, cell in behind
+        if shortfall >= min(_BEYOND_CHANCE * norm.tolerance, 1)
+        or any(rows_behind[row] * 2 > row_sizes[row] > 2 for row in _rows(norm.typical))
+    ]
+    if not behind:
+        return Standing(name, False, 0.0, (), 0, len(norms), "Level with the others.")
+    shortfall, norm, cell = max(behind, key=lambda each: (each[0], each[2] is not None))
+    if cell is None or cell.status is not Status.OK:
+        outcome = "missing" if cell is None else f"{cell.status}"
+    else:
+        outcome = f"{figure(cell.value or 0)} {cell.unit}"
+    evidence = f"{cell_name(norm.typical)}: {outcome}, against a median of {figure(norm.value)} {norm.typical.unit}."
+    subjects = _shared_gpus([norm.typical for _, norm, _ in behind])
+    if subjects and len(behind) > 1:
+        evidence += f" Of the {counted(len(behind), 'cell')} behind, most involve {listed(subjects, 'or')}."
+    return Standing(name, True, shortfall, subjects, len(behind), len(norms), evidence)
+
+
+def _gpus(cell: Measurement) -> set[str]:
+    return {end for end in (cell.src, cell.dst) if gpu_index(end) is not None}
+
+
+def _rows(cell: Measurement) -> list[tuple[str, str, str]]:
+    return [(cell.probe, cell.series, gpu) for gpu in _gpus(cell) or [""]]
+
+
+def _shared_gpus(cells: Sequence[Measurement]) -> tuple[str, ...]:
+    counts = Counter(gpu for cell in cells for gpu in _gpus(cell))
+    most = max(counts.values(), default=0)
+    return in_order(gpu for gpu, count in counts.items() if count > 0.75 * most)

@@ -1,0 +1,213 @@
+"""The best k GPUs of a host for one job, and the CPUs and NICs that go with them."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+from numbers import Integral
+from statistics import fmean
+from typing import TypeVar
+
+from gpuexplorer.analysis.comparison import as_snapshot
+from gpuexplorer.analysis.diagnosis import Severity, diagnose
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.ways import HOSTS, Mode, gather_ways
+from gpuexplorer.analysis.phrases import counted, figure, listed
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.parts import Gpu, NumaNode
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
+
+_MOST_SETS_TRIED = 15_000  # every choice from 16 GPUs; beyond that, sets are grown greedily
+_ALIKE = 0.9  # rates this close count as equal, so that noise decides nothing
+_NEAREST_FIRST = ("PIX", "PXB", "PHB", "NODE", "SYS")
+_CPU_LIST = re.compile(r"[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*")
+_NO_ACCESS_RANK = -10.0
+
+_Pair = tuple[int, int]
+Key = TypeVar("Key")
+
+
+class GpuChoice(Record, frozen=True, omit_defaults=False):
+    gpus: tuple[int, ...]  # as the snapshot numbers them
+    host: str | None
+    environment: dict[str, str]
+    cpus: str | None  # a CPU list, for taskset or numactl
+    numa_nodes: tuple[int, ...]
+    nics: tuple[str, ...]  # the nearest to each GPU
+    reasons: tuple[str, ...]
+
+    @property
+    def cuda_visible_devices(self) -> str:
+        return self.environment["CUDA_VISIBLE_DEVICES"]
+
+
+def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
+    """Choose GPUs of one host: sound ones first, then those whose slowest pair is fastest, then the closest."""
+    case = Case(as_snapshot(snapshot, "What best_gpus() is given"))
+    hosts: dict[str | None, list[Gpu]] = defaultdict(list)
+    for gpu in case.gpus.values():
+        if not gpu.unusable:
+            hosts[gpu.host].append(gpu)
+    most = max(map(len, hosts.values()), default=0)
+    if not most:
+        raise ExplorerError("This source has no usable GPU to choose from.")
+    if not isinstance(count, Integral) or isinstance(count, bool) or not 1 <= count <= most:
+        raise ExplorerError(f"Choose from 1 to {most} GPUs, which is the most usable ones in a host; not {count!r}.")
+    scorer = _Scorer(case, [gpus for gpus in hosts.values() if len(gpus) >= count])
+    chosen = [case.topology.gpu(index) for index in sorted(scorer.best(int(count)))]
+    nodes = [node for gpu in chosen if isinstance(node := case.stated.parts.get(case.paths.home(gpu.id)), NumaNode)]
+    cpu_lists = (
+        [gpu.cpu_affinity for gpu in chosen]
+        if all(gpu.cpu_affinity for gpu in chosen)
+        else [node.cpus for node in nodes]
+    )
+    return GpuChoice(
+        gpus=tuple(gpu.index for gpu in chosen),
+        host=chosen[0].host,
+        environment=_environment(case, chosen),
+        cpus=format_cpus(
+            set().union(*(parse_cpus(cpus or "") for cpus in cpu_lists if _CPU_LIST.fullmatch(cpus or "")))
+        )
+        or None,
+        # Across hosts the nodes are renumbered, and a source that gives no affinity has only guessed them.
+        numa_nodes=tuple(sorted({gpu.numa_node for gpu in chosen if gpu.numa_node is not None}))
+        if len(hosts) == 1
+        else (),
+        nics=tuple(_nearest_nics(case.stated, chosen)),
+        reasons=tuple(scorer.reasons(chosen)),
+    )
+
+
+class _Scorer:
+    def __init__(self, case: Case, hosts: Sequence[Sequence[Gpu]]) -> None:
+        self._case = case
+        self._hosts = [[gpu.index for gpu in gpus] for gpus in hosts]
+        self._faults: dict[str, str] = {}
+        self._harm: dict[int, int] = defaultdict(int)
+        for finding in diagnose(case.snapshot):
+            for gpu in (case.gpus[part] for part in finding.subjects if part in case.gpus):
+                if finding.severity is not Severity.INFO:
+                    self._faults.setdefault(gpu.id, finding.title)
+                    self._harm[gpu.index] += 3 if finding.severity is Severity.FAIL else 1
+        self._rates_gbps: dict[_Pair, float] = {}
+        host_gbps = self._read_rates()
+        pairs = [pair for indices in self._hosts for pair in combinations(sorted(indices), 2)]
+        self._measured = all(pair in self._rates_gbps for pair in pairs)
+        self._nearness = {pair: self._rank(*pair) for pair in pairs}
+        self._pair_scores = (
+            _levelled({pair: self._rates_gbps[pair] for pair in pairs}) if self._measured else self._nearness
+        )
+        self._host_scores = _levelled(host_gbps)
+        self._homes = {gpu.index: case.paths.home(gpu.id) for gpu in case.gpus.values()}
+
+    def best(self, count: int) -> Sequence[int]:
+        return max((each for indices in self._hosts for each in self._candidates(indices, count)), key=self._score)
+
+    def reasons(self, chosen: Sequence[Gpu]) -> Iterator[str]:
+        pairs = list(combinations([gpu.index for gpu in chosen], 2))
+        if pairs and self._measured:
+            origins = " and ".join(self._case.snapshot.origins)
+            yield f"The slowest pair reaches {figure(min(self._rates_gbps[pair] for pair in pairs))} GB/s ({origins})."
+        elif pairs:
+            word = self._case.topology.relation(*min(pairs, key=self._nearness.__getitem__))
+            yield f"Not every pair has a figure, so the topology decided. The farthest pair is {word or 'unknown'}."
+        ids = {gpu.id for gpu in chosen}
+        if avoided := [gpu for gpu in self._faults if gpu not in ids]:
+            yield f"It avoids {listed(avoided)}. {self._faults[avoided[0]]}."
+        if kept := [gpu for gpu in self._faults if gpu in ids]:
+            yield f"It cannot avoid {counted(len(kept), 'GPU')} with a finding. {self._faults[kept[0]]}."
+
+    def _read_rates(self) -> dict[int, float]:
+        """A pair's rate is that of its slower direction, by the better of the direct and the staged path."""
+        directed: dict[_Pair, float] = defaultdict(float)
+        host_gbps: dict[int, float] = {}
+        for way in gather_ways(self._case).values():
+            indices = [self._case.gpus[gpu].index for gpu in way.gpus]
+            if (best := way.best(Mode.ALONE)) and len(indices) == 2:
+                directed[indices[0], indices[1]] = max(directed[indices[0], indices[1]], best.gbps)
+            elif best and way.kind in HOSTS:
+                host_gbps[indices[0]] = min(host_gbps.get(indices[0], best.gbps), best.gbps)
+        for (a, b), gbps in directed.items():
+            self._rates_gbps[min(a, b), max(a, b)] = min(gbps, directed.get((b, a), gbps))
+        return host_gbps
+
+    def _rank(self, a: int, b: int) -> float:
+        topology = self._case.topology
+        if topology.can_access(a, b) is False:
+            return _NO_ACCESS_RANK
+        word = topology.relation(a, b) or "SYS"
+        return float(word[2:]) if word[2:].isdecimal() else -float(_distance(word))
+
+    def _candidates(self, indices: Sequence[int], count: int) -> Iterable[Sequence[int]]:
+        if math.comb(len(indices), count) <= _MOST_SETS_TRIED and count * count < _MOST_SETS_TRIED:
+            return combinations(indices, count)
+        seeds = sorted(indices, key=self._harm.__getitem__)[:: max(1, len(indices) // 8)]
+        return (self._grown(seed, indices, count) for seed in seeds)
+
+    def _grown(self, seed: int, indices: Sequence[int], count: int) -> list[int]:
+        chosen = [seed]
+        slowest = {index: math.inf for index in indices if index != seed}
+        while len(chosen) < count:
+            for index in slowest:
+                slowest[index] = min(slowest[index], self._pair_scores[min(index, chosen[-1]), max(index, chosen[-1])])
+            chosen.append(
+                max(
+                    slowest,
+                    key=lambda index: (-self._harm[index], slowest[index], self._homes[index] == self._homes[seed]),
+                )
+            )
+            del slowest[chosen[-1]]
+        return chosen
+
+    def _score(self, indices: Sequence[int]) -> tuple[float, ...]:
+        pairs = list(combinations(sorted(indices), 2))
+        rates = [self._pair_scores[pair] for pair in pairs] or [0.0]
+        return (
+            -sum(self._harm[index] for index in indices),
+            min(rates),
+            fmean(rates),
+            min(self._host_scores.get(index, 0.0) for index in indices),
+            sum(self._nearness[pair] for pair in pairs),
+            -len({self._homes[index] for index in indices}),
+        )
+
+
+def _levelled(rates_gbps: dict[Key, float]) -> dict[Key, float]:
+    """Each rate raised to the highest that is alike."""
+    levelled, level = {}, math.inf
+    for key, gbps in sorted(rates_gbps.items(), key=lambda item: -item[1]):
+        level = level if gbps >= _ALIKE * level else gbps
+        levelled[key] = level
+    return levelled
+
+
+def _distance(word: str | None) -> int:
+    return _NEAREST_FIRST.index(word) if word in _NEAREST_FIRST else len(_NEAREST_FIRST)
+
+
+def _environment(case: Case, chosen: Sequence[Gpu]) -> dict[str, str]:
+    """UUIDs hold whatever was hidden or reordered. Numbers are given in bus order, which nvidia-smi uses too."""
+    if all(gpu.uuid and gpu.uuid.startswith(("GPU-", "MIG-")) and not gpu.mig for gpu in chosen):
+        return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid or "" for gpu in chosen)}
+    neighbours = [gpu for gpu in case.gpus.values() if gpu.host == chosen[0].host]
+    if all(gpu.bus_id for gpu in neighbours):
+        neighbours.sort(key=lambda gpu: gpu.bus_id or "")
+    numbers = ",".join(str(number) for number, gpu in enumerate(neighbours) if gpu in chosen)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers}
+
+
+def _nearest_nics(topology: Topology, chosen: Sequence[Gpu]) -> list[str]:
+    """Of NICs that are equally near, one that no other chosen GPU has taken."""
+    taken: list[str] = []
+    for gpu in chosen:
+        known = [
+            (_distance(word), (nic.device or nic.id) in taken, at, nic.device or nic.id)
+            for at, nic in enumerate(topology.nics)
+            if nic.host in (None, gpu.host) and (word := topology.relation(gpu.id, nic.id))
+        ]
+        taken += [min(known)[-1]] if known else []
+    return list(dict.fromkeys(taken))

@@ -1,0 +1,38 @@
+"""`gpuexplorer pick`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.views.text.tables import plain
+
+
+def pick(
+    count: Annotated[int, typer.Argument(min=1, help="How many GPUs the job needs.")],
+    files: Annotated[list[str] | None, typer.Argument(help="Saved runs or other tools' output; - is stdin.")] = None,
+    machine: MachineOption = None,
+    faults: FaultsOption = None,
+) -> None:
+    """Choose the best GPUs for a job, as lines for a shell. With no file, measure this machine."""
+    from gpuexplorer.analysis.placement import best_gpus
+    from gpuexplorer.cli.check import measure_for_check
+    from gpuexplorer.formats.loading import load_arguments
+
+    if files and (machine or faults):
+        raise ExplorerError("Give files or --machine, not both.")
+    choice = best_gpus(load_arguments(files) if files else measure_for_check(machine, faults or []), count)
+    where = f" of {choice.host}" if choice.host else ""
+    remarks = [f"GPUs {', '.join(map(str, choice.gpus))}{where}.", *choice.reasons]
+    if choice.cpus:
+        memory = f" --membind={','.join(map(str, choice.numa_nodes))}" if choice.numa_nodes else ""
+        remarks.append(f"Start the job with: numactl --physcpubind={choice.cpus}{memory}")
+    if choice.nics:
+        remarks.append(f"Nearest NICs: {', '.join(choice.nics)}")
+    # The output may be given to `eval`, so nothing from a file may leave its comment or its quotes.
+    for remark in remarks:
+        print("#", " ".join(plain(remark).plain.split()))
+    for name, value in choice.environment.items():
+        print(f"export {name}={shlex.quote(plain(value).plain)}")

@@ -1,0 +1,73 @@
+"""The changes of one probe between two snapshots, as a plotly heatmap."""
+
+from collections.abc import Callable, Sequence
+from html import escape
+
+import plotly.graph_objects as go
+
+from gpuexplorer.analysis.comparison import Change, Comparison
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.measurement import Measurement
+from gpuexplorer.views.figures import MAX_LABELLED_ENDS
+from gpuexplorer.views.verdicts import WORSE_TO_BETTER, change_grid, colour_span, shade
+from gpuexplorer.views.words import format_figure, snapshot_title
+
+
+def difference_figure(comparison: Comparison, probe: str | None, series: str | None) -> go.Figure:
+    (name, series), changes = _chosen(comparison, probe, series)
+    rows, columns, grid = change_grid(changes)
+    span = colour_span(changes)
+
+    def layer(content: Callable[[Change], object]) -> list[list[object]]:
+        return [[content(grid[row, column]) if (row, column) in grid else None for column in columns] for row in rows]
+
+    drawn = go.Figure().add_heatmap(
+        x=list(map(_text, columns)),
+        y=list(map(_text, rows)),
+        z=layer(lambda change: 100 * shade(change, span)),
+        text=layer(lambda change: change.label if change.verdict == "same" else f"<b>{change.label}</b>"),
+        hovertext=layer(_hover),
+        colorscale=WORSE_TO_BETTER,
+        zmin=-100 * span,
+        zmax=100 * span,
+        colorbar={"title": {"text": "% better"}},
+        texttemplate="%{text}" if max(len(rows), len(columns)) <= MAX_LABELLED_ENDS else None,
+        hoverinfo="text",
+        hoverongaps=False,
+        xgap=1,
+        ygap=1,
+    )
+    sides = (f"{snapshot_title(each)} ({', '.join(each.origins)})" for each in (comparison.before, comparison.after))
+    title = {"text": _text(f"Change in {name} {series}".strip()), "subtitle": {"text": _text(" → ".join(sides))}}
+    drawn.update_xaxes(type="category", showgrid=False).update_yaxes(
+        type="category", showgrid=False, autorange="reversed"
+    )
+    return drawn.update_layout(title=title, template="plotly_white")
+
+
+def _chosen(comparison: Comparison, probe: str | None, series: str | None) -> tuple[tuple[str, str], Sequence[Change]]:
+    groups = comparison.by_probe()
+    if not groups:
+        raise ExplorerError("The two snapshots share no cell, so there is no difference to draw.")
+    keys = [key for key in groups if probe in (None, key[0])]
+    if not keys:
+        raise unknown_name("shared probe", probe, dict.fromkeys(key[0] for key in groups))
+    for key in keys:
+        if series in (None, key[1]):
+            return key, groups[key]
+    raise unknown_name("series", series, filter(None, (key[1] for key in keys)))
+
+
+def _hover(change: Change) -> str:
+    def outcome(cell: Measurement) -> str:
+        return str(cell.status) if cell.value is None else f"{format_figure(cell.value)} {cell.unit}"
+
+    verdict = f"within the noise of {change.tolerance:.0%}" if change.verdict == "same" else change.verdict
+    return _text(
+        f"{change.after.src} to {change.after.dst}: {outcome(change.before)} → {outcome(change.after)}, {verdict}"
+    )
+
+
+def _text(words: str) -> str:
+    """plotly reads tags and entities in any text."""
+    return escape(words, quote=False)

@@ -1,0 +1,139 @@
+"""Snapshots to diagnose: models with noise, and pastes in the layout of other tools."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+import gpuexplorer as gx
+from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.measurement import Status
+
+RACK_PROBES = (
+    "host_to_device_memcpy_ce",
+    "device_to_host_memcpy_ce",
+    "device_to_device_memcpy_write_ce",
+    "one_to_all_multicast_sm",
+)
+FABRIC_CODES = {"no-fabric-manager": "fabric-manager", "stale-fabric-manager": "multicast-failed"}
+
+
+def modelled(name, *probes, faults=()):
+    with gx.connect(name, faults=faults) as machine:
+        return machine.run(*probes)
+
+
+healthy = cache(modelled)
+
+
+def noisy(snapshot, generator, noise=0.02):
+    """Noise that no samples give away, which is the harder case."""
+    return scaled(snapshot, lambda _: generator.gauss(1, noise))
+
+
+def scaled(snapshot, factor_of):
+    cells = (
+        cell if cell.value is None else replace(cell, value=cell.value * factor_of(cell), samples=())
+        for cell in snapshot.measurements
+    )
+    return replace(snapshot, measurements=tuple(cells))
+
+
+def spoiled(snapshot, is_spoiled, reason, status=Status.FAILED):
+    cells = (
+        replace(cell, status=status, value=None, reason=reason) if is_spoiled(cell) else cell
+        for cell in snapshot.measurements
+    )
+    return replace(snapshot, measurements=tuple(cells))
+
+
+def as_imported(snapshot, sound):
+    """The faulty machine's figures, with links that look sound and no record of the conditions."""
+    gpus = tuple(
+        replace(each, unusable=own.unusable)
+        for each, own in zip(sound.topology.gpus, snapshot.topology.gpus, strict=True)
+    )
+    return replace(snapshot, topology=replace(snapshot.topology, links=sound.topology.links, gpus=gpus), conditions=())
+
+
+def with_conditions(snapshot, gpu, **fields):
+    known = {each.gpu: each for each in snapshot.conditions}
+    known[gpu] = replace(known.get(gpu, Conditions(gpu)), **fields)
+    return replace(snapshot, conditions=tuple(known.values()))
+
+
+def with_gpus(snapshot, indices=None, **fields):
+    gpus = (
+        replace(gpu, **fields) if indices is None or gpu.index in indices else gpu for gpu in snapshot.topology.gpus
+    )
+    return replace(snapshot, topology=replace(snapshot.topology, gpus=tuple(gpus)))
+
+
+def alarms(diagnosis):
+    return [finding for finding in diagnosis if finding.severity != "info"]
+
+
+def blames(snapshot, **references):
+    """Each alarm's code and subjects."""
+    return [(finding.code, *finding.subjects) for finding in alarms(gx.diagnose(snapshot, **references))]
+
+
+def names_first(found, fault):
+    if not found:
+        return False
+    if fault.part is None:
+        return found[0].code == FABRIC_CODES[fault.kind]
+    parts = fault.part.split("-")
+    return list(found[0].subjects[: len(parts)]) == parts
+
+
+def _matrix(rows, corner):
+    lines = [corner + "".join(f"{column:>10}" for column in range(len(rows[0])))]
+    for number, row in enumerate(rows):
+        lines.append(f"{number:>6}" + "".join(f"{'N/A':>10}" if each is None else f"{each:10.2f}" for each in row))
+    return "\n".join(lines)
+
+
+def square(count, rate_of, diagonal=None):
+    return [[diagonal if a == b else rate_of(a, b) for b in range(count)] for a in range(count)]
+
+
+def nvbandwidth(name, count, **tests):
+    """Each test is a row of host figures, or a square of peer figures. Unnamed GPUs get no device list."""
+    blocks = ["nvbandwidth Version: v0.8\n" + "".join(f"Device {at}: {name}\n" for at in range(count) if name)]
+    for test, figures in tests.items():
+        engine = test[-2:].upper()
+        if isinstance(figures[0], list):
+            title, rows = f"memcpy {engine} GPU(row) <- GPU(column) bandwidth (GB/s)", figures
+        elif "local" in test:
+            title, rows = "memcpy local GPU(column) bandwidth (GB/s)", [figures]
+        else:
+            arrow = "<->" if "bidirectional" in test else "->" if test.startswith("host") else "<-"
+            title, rows = f"memcpy {engine} CPU(row) {arrow} GPU(column) bandwidth (GB/s)", [figures]
+        blocks.append(f"Running {test}.\n{title}\n{_matrix(rows, ' ' * 6)}\n")
+    return "\n".join(blocks)
+
+
+def p2p_test(name, count, *, staged=None, enabled=None, duplex=None, access=lambda a, b: True):
+    """Each table is a function of its two GPUs."""
+    lines = ["[P2P (Peer-to-Peer) GPU Bandwidth Latency Test]"]
+    lines += [
+        f"Device: {at}, {name}, pciBusID: {at + 1:x}, pciDeviceID: 0, pciDomainID:0" for at in range(count) if name
+    ]
+    pairs = [(a, b) for a in range(count) for b in range(count) if a != b]
+    lines += [f"Device={a} {'CAN' if access(a, b) else 'CANNOT'} Access Peer Device={b}" for a, b in pairs]
+    for title, rate_of in (
+        ("Unidirectional P2P=Disabled Bandwidth Matrix (GB/s)", staged),
+        ("Unidirectional P2P=Enabled Bandwidth (P2P Writes) Matrix (GB/s)", enabled),
+        ("Bidirectional P2P=Enabled Bandwidth Matrix (GB/s)", duplex),
+    ):
+        if rate_of:
+            lines += [title, _matrix(square(count, rate_of, diagonal=700), "   D\\D")]
+    return "\n".join(lines) + "\n"
+
+
+def topo(count, word_of):
+    lines = ["\t" + "\t".join(f"GPU{at}" for at in range(count)) + "\tCPU Affinity"]
+    for a in range(count):
+        words = (" X " if a == b else word_of(min(a, b), max(a, b)) for b in range(count))
+        lines.append(f"GPU{a}\t" + "\t".join(words) + "\t0-31")
+    return "\n".join(lines) + "\n\n"
