@@ -5,12 +5,14 @@ from typing import Literal, Protocol
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.record import Record
+from gpuexplorer.core.units import KIB, MIB
 
 Space = Literal["host", "device"]
 
 MPI_PROTOCOLS = ("copy_to_host", "pipelined", "direct_gpu")
 COLLECTIVE_PROTOCOLS = ("single_process", "ipc", "nccl", "nvshmem")
 PROTOCOLS = MPI_PROTOCOLS + COLLECTIVE_PROTOCOLS
+ON_HOST = "host"  # advice's name for MPI on host memory as it is
 PLACEMENTS = ("one_process", "one_node", "several_nodes")
 
 
@@ -21,14 +23,14 @@ class Advice(Protocol):
     def protocol(self) -> str: ...
 
 
-class Step(Record):
+class Step(Record, frozen=True):
     """One question on the way to a decision."""
 
     question: str
     answer: str
 
 
-class Hop(Record):
+class Hop(Record, frozen=True):
     """One move of the data, and what makes it."""
 
     src: str
@@ -36,7 +38,7 @@ class Hop(Record):
     by: str
 
 
-class Choice(Record):
+class Choice(Record, frozen=True):
     protocol: str
     steps: tuple[Step, ...]
     hops: tuple[Hop, ...]
@@ -84,6 +86,11 @@ def choose_halo_route(src: Space, dst: Space, *, same_gpu: bool = False, peer_ac
     return Choice("single_process", tuple(steps), (Hop(f"sender {names[src]}", f"receiver {names[dst]}", "copy"),))
 
 
+def default_chunk_bytes(size_bytes: int) -> int:
+    """The pipeline's chunk: a power of two near an eighth of the message, from 512 KiB to 4 MiB."""
+    return min(max(1 << (size_bytes // 8).bit_length() >> 1, 512 * KIB), 4 * MIB)
+
+
 def hops_of(protocol: str, *, on_device: bool = True) -> tuple[Hop, ...]:
     """The moves that one message makes under a protocol."""
     home = "GPU" if on_device else "host"
@@ -111,9 +118,9 @@ def asked(question: str, answer: bool | None) -> Step:
 def protocol_name(given: str | Advice, fitting: Sequence[str], library: str) -> str:
     """The name in a string or in advice, if the library can follow it."""
     name = getattr(given, "protocol", given)
-    if not isinstance(name, str) or name not in (*fitting, *PROTOCOLS):
+    if not isinstance(name, str) or name not in (*fitting, *PROTOCOLS, ON_HOST):
         raise unknown_name("protocol", name, fitting)
     if name not in fitting:
-        other = "CommunicationBuffer" if name in MPI_PROTOCOLS else "CollectiveDeviceBuffer"
+        other = "CommunicationBuffer" if name not in COLLECTIVE_PROTOCOLS else "CollectiveDeviceBuffer"
         raise ExplorerError(f"{library} cannot use {name}, which needs a {other}. It takes {', '.join(fitting)}.")
     return name

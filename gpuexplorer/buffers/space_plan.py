@@ -7,7 +7,7 @@ from gpuexplorer.core.record import Record
 OPTIONS = ("always_gpu", "mixed_gpu", "mixed_host", "always_host")
 
 
-class Copy(Record):
+class Copy(Record, frozen=True):
     """A copy between two of `send`, `recv`, `send_mirror` and `recv_mirror`."""
 
     src: str
@@ -16,7 +16,7 @@ class Copy(Record):
     dst_space: Space
 
 
-class SpacePlan(Record):
+class SpacePlan(Record, frozen=True):
     space: Space  # of every pointer that MPI is given
     arguments: tuple[str, ...]  # what the call is given: buffers, mirrors or `in_place`
     mirrors: tuple[str, ...]

@@ -16,7 +16,7 @@ OVERRIDE = "GPUEXPLORER_CUDA_AWARE_MPI"
 _MPIX_GPU_SUPPORT_CUDA = 0
 
 
-class CudaSupport(Record):
+class CudaSupport(Record, frozen=True):
     """Whether MPI takes GPU pointers, or None if it does not say, and how that is known."""
 
     aware: bool | None
@@ -74,7 +74,7 @@ def ask_library(library: object, version: str, environment: Mapping[str, str], p
     if "CRAY MPICH" in version.upper():
         if environment.get("MPICH_GPU_SUPPORT_ENABLED") != "1":
             return CudaSupport(False, "Cray MPICH needs MPICH_GPU_SUPPORT_ENABLED=1.")
-        if not any(hasattr(symbols, "mpix_gtl_init") for symbols in (library, process)):
+        if not any(hasattr(symbols, "mpix_gtl_pointer_type") for symbols in (library, process)):
             return CudaSupport(None, "Cray MPICH needs libmpi_gtl_cuda linked or preloaded, and it was not found.")
         return CudaSupport(True, "Cray MPICH has MPICH_GPU_SUPPORT_ENABLED=1 and its GPU transport library.")
     if "MVAPICH" in version.upper():

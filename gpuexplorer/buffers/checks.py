@@ -1,0 +1,36 @@
+"""Checking arguments."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuexplorer.core.errors import ExplorerError
+
+DEFAULT_STREAM = 1  # CUDA's handle for the legacy default stream; the array interfaces forbid 0
+_LARGEST = 1 << 62
+
+
+def whole(value: object, name: str, least: int = 0, most: int = _LARGEST) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"{least} or more" if most == _LARGEST else f"from {least} to {most}"
+        raise ExplorerError(f"{name} must be a whole number, {limits}, not {value!r}.")
+    return int(value)
+
+
+def plain_dtype(given: Any) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = np.dtype(given)
+    except (TypeError, ValueError) as error:
+        raise ExplorerError(f"{given!r} is not a NumPy dtype.") from error
+    if dtype.hasobject or not dtype.itemsize:
+        raise ExplorerError(f"A buffer holds plain data of a fixed size, not {dtype}.")
+    return dtype
+
+
+def stream_handle(stream: Any) -> int:
+    """The handle of a stream of CuPy, PyTorch or cuda.core, or a handle itself. None is the default stream."""
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    return DEFAULT_STREAM if handle is None else whole(handle, "A stream's handle") or DEFAULT_STREAM

@@ -1,0 +1,243 @@
+"""A message buffer that reaches MPI by the route the machine allows, after Shamrock's."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from gpuexplorer.buffers.arrays import DeviceArray, Exported, array_of
+from gpuexplorer.buffers.checks import stream_handle, whole
+from gpuexplorer.buffers.copying import copy_bytes, copy_view
+from gpuexplorer.buffers.messages import Link, Request, require_gpu_pointers
+from gpuexplorer.buffers.ownership import Owner
+from gpuexplorer.buffers.pipeline import Pipeline
+from gpuexplorer.buffers.rules import (
+    MPI_PROTOCOLS,
+    ON_HOST,
+    Advice,
+    choose_protocol,
+    default_chunk_bytes,
+    protocol_name,
+)
+from gpuexplorer.buffers.view import View, dense_view_of, new_staging, new_view, view_of
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.units import KIB
+from gpuexplorer.drivers.memory import open_memory
+from gpuexplorer.drivers.mpi import cuda_support
+
+_SMALLEST_CHUNK_BYTES = 4 * KIB
+
+
+class CommunicationBuffer(Exported, Owner):
+    """`size_bytes` of message, held in pinned host memory (`copy_to_host`) or on the device (the other protocols).
+
+    With no protocol, it is `direct_gpu` where MPI is known to reach the memory, and otherwise `copy_to_host`.
+    """
+
+    def __init__(
+        self,
+        size_bytes: int,
+        protocol: str | Advice | None = None,
+        *,
+        device: int | str | None = None,
+        comm: Any = None,
+        chunk_bytes: int | None = None,
+        stream: Any = None,
+    ) -> None:
+        self._size_bytes = whole(size_bytes, "size_bytes")
+        if getattr(protocol, "protocol", protocol) == ON_HOST:
+            if device not in (None, "host"):
+                raise ExplorerError(f"The protocol host is for host memory. On a GPU, use {', '.join(MPI_PROTOCOLS)}.")
+            protocol, device = None, "host"
+        self._memory, self._comm, self._stream = open_memory(device), comm, stream
+        on_gpu = self._memory.is_gpu
+        if protocol is None:
+            protocol = choose_protocol(on_device=on_gpu, cuda_aware=on_gpu and cuda_support().aware)
+        self._protocol = protocol_name(protocol, MPI_PROTOCOLS, "A CommunicationBuffer")
+        if self._protocol == "direct_gpu" and on_gpu:
+            require_gpu_pointers()
+        if chunk_bytes is None:
+            chunk_bytes = getattr(protocol, "chunk_bytes", None) or default_chunk_bytes(self._size_bytes)
+        self._chunk_bytes = whole(chunk_bytes, "chunk_bytes", _SMALLEST_CHUNK_BYTES)
+        self._pipeline = Pipeline(self._size_bytes, self._chunk_bytes) if self._protocol == "pipelined" else None
+        # The shape and type in which the contents are handed back.
+        self._form = View(self._memory, 0, (self._size_bytes,), np.dtype(np.uint8), None, stream=stream_handle(stream))
+        self._storage: View | None = None  # made on first use: sending other arrays directly needs none
+        self._link: Link | None = None
+        self._request: Request | None = None
+        self._closed = False
+
+    @classmethod
+    def from_copy(cls, array: Any, protocol: str | Advice | None = None, **options: Any) -> Self:
+        """A buffer on the array's device, holding a copy of it. The options are the constructor's."""
+        buffer = cls._shaped_like(view_of(array), protocol, options)
+        buffer.copy_from(array)
+        return buffer
+
+    @classmethod
+    def from_move(cls, array: Any, protocol: str | Advice | None = None, **options: Any) -> Self:
+        """Take the array over, with no copy if it is where the protocol needs it. Do not use it afterwards."""
+        view = dense_view_of(array, "A moved array", writing=True)
+        buffer = cls._shaped_like(view, protocol, options)
+        if view.memory is buffer._memory and not buffer._is_staged:
+            view.wait()
+            buffer._storage = replace(view, stream=buffer._form.stream)
+        else:
+            buffer.copy_from(array)
+        if isinstance(array, DeviceArray):
+            array.close()
+        return buffer
+
+    @property
+    def size_bytes(self) -> int:
+        return self._size_bytes
+
+    @property
+    def protocol(self) -> str:
+        return self._protocol
+
+    @property
+    def device(self) -> int | str:
+        return self._memory.id
+
+    @property
+    def array(self) -> Any:
+        """The buffer's own memory, once the work queued on it is done, for any MPI call."""
+        (view := self._view()).wait()
+        return array_of(view)
+
+    def copy_from(self, array: Any) -> None:
+        """Replace the contents with those of an array of the same size in bytes, which may be strided."""
+        view = self._sized(view_of(array))
+        copy_view(self._view().like(view), view)
+
+    def copy_back(self, out: Any = None) -> Any:
+        """Copy the contents into `out`, or into a new array on the buffer's device, and return it."""
+        storage = self._view()
+        if out is None:
+            out = array_of(new_view(self._memory, storage.shape, storage.dtype))
+        view = self._sized(view_of(out, writing=True))
+        copy_view(view, storage.like(view))
+        return out
+
+    def convert(self) -> Any:
+        """Close the buffer and return its contents on its device: the same memory, unless it was staged."""
+        array = self.copy_back() if self._is_staged else self.array
+        self.close()
+        return array
+
+    def duplicate(self) -> Self:
+        options = {"device": self.device, "comm": self._comm, "chunk_bytes": self._chunk_bytes, "stream": self._stream}
+        return self.from_copy(self, self._protocol, **options)
+
+    def send(self, dest: int, tag: int = 0, *, data: Any = None) -> None:
+        """Send the contents, or `data` by this buffer's route, which leaves the contents undefined."""
+        link, view = self._begin(dest, tag, data, receiving=False)
+        if self._pipeline:
+            self._pipeline.send(link, view, dest, tag)
+        else:
+            link.send(self._outgoing(view).address, self._size_bytes, dest, tag)
+
+    def recv(self, source: int, tag: int = 0, *, out: Any = None) -> int:
+        """Receive into the buffer, or by its route into `out`. Return the sender's rank."""
+        link, view = self._begin(source, tag, out, receiving=True)
+        if source == link.mpi.PROC_NULL:
+            return source
+        if self._pipeline:
+            self._pipeline.recv(link, view, source, tag)
+        else:
+            landing = self._landing(view)
+            link.recv(landing.address, self._size_bytes, source, tag)
+            if landing is not view:
+                copy_bytes(view, landing)
+        return int(link.status.source)
+
+    def isend(self, dest: int, tag: int = 0, *, data: Any = None) -> Request:
+        link, view = self._begin(dest, tag, data, receiving=False)
+        if self._pipeline:
+            self._request = self._pipeline.isend(link, view, dest, tag)
+        else:
+            view = self._outgoing(view)
+            self._request = Request(link, [link.isend(view.address, self._size_bytes, dest, tag)], lambda: None, view)
+        return self._request
+
+    def irecv(self, source: int, tag: int = 0, *, out: Any = None) -> Request:
+        link, view = self._begin(source, tag, out, receiving=True)
+        if source == link.mpi.PROC_NULL:
+            self._request = Request(link, [], lambda: None, None)
+        elif self._pipeline:
+            self._request = self._pipeline.irecv(link, view, source, tag)
+        else:
+            landing = self._landing(view)
+            then = None if landing is view else partial(copy_bytes, view, landing)
+            piece = link.irecv(landing.address, self._size_bytes, source, tag)._replace(then=then)
+            self._request = Request(link, [piece], lambda: None, (view, landing))
+        return self._request
+
+    def close(self) -> None:
+        """Let go of the memory, after finishing a send in flight or cancelling a receive."""
+        if self._request:
+            self._request.cancel()
+        self._storage = self._pipeline = self._request = None
+        self._closed = True
+
+    def __repr__(self) -> str:
+        return f"CommunicationBuffer({self._size_bytes}, {self._protocol!r}, device={self.device!r})"
+
+    @classmethod
+    def _shaped_like(cls, view: View, protocol: str | Advice | None, options: dict[str, Any]) -> Self:
+        if options.get("device") is None:
+            options["device"] = view.memory.id
+        buffer = cls(view.size_bytes, protocol, **options)
+        buffer._form = buffer._form.like(view)
+        return buffer
+
+    @property
+    def _is_staged(self) -> bool:
+        return self._protocol == "copy_to_host"
+
+    def _view(self) -> View:
+        self._require_idle()
+        if self._storage is None:
+            form = self._form
+            if self._is_staged:
+                self._storage = new_staging(self._memory, self._size_bytes).like(form)
+            else:
+                self._storage = new_view(self._memory, form.shape, form.dtype, form.stream)
+        return self._storage
+
+    def _require_idle(self) -> None:
+        if self._closed:
+            raise ExplorerError("This CommunicationBuffer was closed or converted.")
+        if self._request and not self._request.done:
+            raise ExplorerError("This CommunicationBuffer has a send or receive in flight. Wait for it first.")
+
+    def _sized(self, view: View) -> View:
+        if view.size_bytes != self._size_bytes:
+            raise ExplorerError(f"The array has {view.size_bytes} bytes, and the buffer {self._size_bytes}.")
+        return view
+
+    def _begin(self, peer: int, tag: int, array: Any, *, receiving: bool) -> tuple[Link, View]:
+        self._require_idle()
+        if self._link is None:
+            self._link = Link(self._comm)
+        self._link.check(peer, tag, wildcards=receiving and not self._pipeline)
+        if array is None:
+            return self._link, self._view()
+        view = self._sized(dense_view_of(array, "out" if receiving else "data", writing=receiving))
+        if view.memory.is_gpu and view.memory is not self._memory:
+            raise ExplorerError(f"The array is on {view.memory}, and the buffer was made for {self._memory}.")
+        return self._link, view
+
+    def _landing(self, view: View) -> View:
+        """What MPI reads or writes for a view, free of queued work."""
+        if self._is_staged:
+            return self._view()
+        view.wait()
+        return view
+
+    def _outgoing(self, view: View) -> View:
+        if (landing := self._landing(view)) is not view:
+            copy_bytes(landing, view)
+        return landing

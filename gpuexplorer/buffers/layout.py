@@ -1,0 +1,79 @@
+"""Where each field of each cell of a block lies. Dimension 0 is the fastest."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuexplorer.buffers.arena import aligned
+from gpuexplorer.buffers.checks import plain_dtype, whole
+from gpuexplorer.buffers.view import View, dense_strides
+from gpuexplorer.core.errors import ExplorerError, unknown_name
+
+LAYOUTS = ("contiguous", "strided")
+
+
+@dataclass(frozen=True)
+class Layout:
+    sizes: tuple[int, ...]
+    padding: int
+    dtype: np.dtype[Any]
+    kind: str
+
+    @classmethod
+    def checked(cls, sizes: tuple[Any, ...], padding: int, dtype: Any, kind: str) -> "Layout":
+        if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
+            sizes = tuple(sizes[0])
+        if not 1 <= len(sizes) <= 3:
+            raise ExplorerError(f"A block has 1 to 3 dimensions, not {len(sizes)}.")
+        if kind not in LAYOUTS:
+            raise unknown_name("layout", kind, LAYOUTS)
+        return cls(tuple(whole(size, "A size") for size in sizes), whole(padding, "padding"), plain_dtype(dtype), kind)
+
+    def __str__(self) -> str:
+        return f"{' x '.join(map(str, self.sizes))} of {self.dtype}, padding {self.padding}, {self.kind}"
+
+    @property
+    def pitches(self) -> tuple[int, ...]:
+        return tuple(size + 2 * self.padding for size in self.sizes)
+
+    @property
+    def fields(self) -> tuple[str | None, ...]:
+        """An element that is a number or a plain vector has one field, with no name."""
+        return self.dtype.names or (None,)
+
+    @property
+    def size_bytes(self) -> int:
+        if self.kind == "contiguous":
+            return math.prod(self.pitches) * self.dtype.itemsize
+        last = self.fields[-1]
+        return self._region_start(last) + math.prod(self.pitches) * self._type_of(last).itemsize
+
+    def field(self, storage: View, name: str | None) -> View:
+        """One field of every cell, halo included, indexed [x, y, z, component]."""
+        element = self._type_of(name)
+        scalar_bytes = element.base.itemsize
+        if self.kind == "contiguous":
+            offset = self.dtype.fields[name][1] if name and self.dtype.fields else 0
+            cells = dense_strides(self.pitches[::-1], self.dtype.itemsize)[::-1]
+            components = dense_strides(element.shape, scalar_bytes)
+        else:  # a region for the field, ordered [z][y][component][x]
+            offset = self._region_start(name)
+            cells = (scalar_bytes, *dense_strides(self.pitches[::-1], element.itemsize)[::-1][1:])
+            components = dense_strides(element.shape, scalar_bytes * self.pitches[0])
+        shape, strides = self.pitches + element.shape, cells + components
+        return replace(storage, address=storage.address + offset, shape=shape, strides=strides, dtype=element.base)
+
+    def regions(self, storage: View) -> list[View]:
+        """Views that together hold every field, as few as can be."""
+        if self.kind == "strided":
+            return [self.field(storage, name) for name in self.fields]
+        return [replace(self, dtype=np.dtype(f"V{self.dtype.itemsize}")).field(storage, None)]
+
+    def _type_of(self, name: str | None) -> np.dtype[Any]:
+        return self.dtype[name] if name else self.dtype
+
+    def _region_start(self, name: str | None) -> int:
+        earlier = self.fields[: self.fields.index(name)]
+        return sum(aligned(math.prod(self.pitches) * self._type_of(each).itemsize) for each in earlier)
