@@ -7,6 +7,7 @@ from gpuexplorer._version import __version__
 from gpuexplorer.core.errors import ExplorerError
 
 if TYPE_CHECKING:
+    from gpuexplorer.analysis.advice import advise
     from gpuexplorer.analysis.comparison import compare
     from gpuexplorer.analysis.diagnosis import diagnose
     from gpuexplorer.analysis.outliers import outliers
@@ -32,6 +33,7 @@ __all__ = [
     "Snapshot",
     "Topology",
     "__version__",
+    "advise",
     "best_gpus",
     "compare",
     "connect",
@@ -54,6 +56,7 @@ _HOMES = {
     "Run": "engine.run",
     "Snapshot": "core.snapshot",
     "Topology": "core.topology",
+    "advise": "analysis.advice",
     "best_gpus": "analysis.placement",
     "compare": "analysis.comparison",
     "connect": "engine.connection",

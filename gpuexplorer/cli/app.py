@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuexplorer._version import __version__
+from gpuexplorer.cli.advise import advise
 from gpuexplorer.cli.check import check
 from gpuexplorer.cli.diff import diff
 from gpuexplorer.cli.import_files import import_files
@@ -33,6 +34,7 @@ app.command("import")(import_files)
 app.command()(check)
 app.command()(diff)
 app.command()(pick)
+app.command()(advise)
 app.command()(report)
 
 

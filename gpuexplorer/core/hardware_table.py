@@ -49,6 +49,23 @@ class MemorySpec(Row, frozen=True):
     remote_share: float
 
 
+class MessageSpec(Row, frozen=True):
+    mpi_us: float
+    mpi_gbps: float
+    sum_gbps: float
+    staging_us: float
+    chunk_us: float
+    direct_us: float
+    direct_share: float
+    peer_us: float
+    nccl_us: float
+    nccl_hop_us: float
+    nccl_share: float
+    network_us: float
+    network_share: float
+    network_gbps: dict[int, float]
+
+
 class GpuSpec(Row, frozen=True):
     name: str
     compute_capability: str
@@ -71,6 +88,7 @@ class HardwareTable(Record, frozen=True):
     hosts: dict[str, HostSpec]
     engines: dict[str, EngineSpec]
     memory: MemorySpec
+    messages: MessageSpec
     gpus: tuple[GpuSpec, ...]
 
 

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 
 from gpuexplorer.core.conditions import Conditions
-from gpuexplorer.core.ends import gpu_index
+from gpuexplorer.core.ends import gpu_end, gpu_index
 from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
 from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Sample, Transfer
 from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.messages import Exchange, Messages
 from gpuexplorer.core.parts import Gpu, NumaNode
 from gpuexplorer.core.sharing import finish_times_ns
 from gpuexplorer.core.units import format_bytes
 from gpuexplorer.machines.machine import Identity, Machine
 from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.channels import Channel, channel_between
 from gpuexplorer.machines.model.conditions import conditions_of
 from gpuexplorer.machines.model.flows import Flows
 from gpuexplorer.machines.model.latency import chase_ns
+from gpuexplorer.machines.model.messages import step_s, uses_peer_access
 from gpuexplorer.machines.model.wiring import Wiring
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.stopping import Sampling
@@ -36,10 +39,14 @@ class ModelMachine(Machine):
         self._capacities_bytes = {part.id: part.memory_bytes for part in holders if part.memory_bytes}
         self._least_capacity_bytes = min(self._capacities_bytes.values(), default=0)
         self._host_copiers: set[str] = set()
+        self._channels: dict[tuple[tuple[str, ...], bool], Channel] = {}
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        if isinstance(experiment, Messages):
+            yield Sample((experiment.figure(self._step_s(experiment)),))
+            return
         if not isinstance(experiment, Copies | Chase):
-            raise UnsupportedError("A model computes only copies and pointer chases. Run this on a real machine.")
+            raise UnsupportedError("A model computes only copies, pointer chases and messages. Use a real machine.")
         self._check_memory(experiment)
         if isinstance(experiment, Chase):
             yield Sample((chase_ns(experiment, self.identity.topology, self._wiring),))
@@ -49,6 +56,17 @@ class ModelMachine(Machine):
     def end_run(self) -> tuple[Conditions, ...]:
         copiers, self._host_copiers = self._host_copiers, set()
         return tuple(conditions_of(gpu, self._blueprint, self._wiring, copiers) for gpu in self.identity.topology.gpus)
+
+    def _step_s(self, messages: Messages) -> float:
+        gpus = tuple(map(gpu_end, messages.ranks))
+        ring = messages.exchange in (Exchange.HALO, Exchange.ALL_REDUCE)
+        if (gpus, ring) not in self._channels:
+            self._channels[gpus, ring] = channel_between(self._blueprint, gpus, ring=ring, wiring=self._wiring)
+        channel = self._channels[gpus, ring]
+        seconds = step_s(messages.exchange, messages.protocol, messages.size_bytes, channel)
+        if uses_peer_access(messages.protocol, channel) and self._blueprint.corrupting.intersection(gpus):
+            raise CorruptError(f"A message by {messages.protocol} reported success and delivered wrong bytes.")
+        return seconds
 
     def _figures_gbps(self, copies: Copies) -> tuple[float, ...]:
         flows = [self._flows.costs(transfer, position) for position, transfer in enumerate(copies.transfers)]

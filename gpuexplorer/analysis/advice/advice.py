@@ -1,0 +1,192 @@
+"""`advise`, and what it returns."""
+
+from typing import Any
+
+from gpuexplorer.analysis.advice.curves import Crossover, Curve, crossovers, fastest
+from gpuexplorer.analysis.advice.options import Option, Options
+from gpuexplorer.analysis.advice.paths import RULES, Rule, hops_for, leading_libraries
+from gpuexplorer.analysis.advice.programs import element_count, snippet
+from gpuexplorer.analysis.advice.question import (
+    DEFAULT_BYTES,
+    FAMILIES,
+    SWITCHES,
+    Question,
+    Situation,
+    require_name,
+    size_in_bytes,
+    spelled,
+)
+from gpuexplorer.analysis.advice.words import comparison, format_time
+from gpuexplorer.buffers.rules import Hop, Step
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import format_bytes
+
+OUTSIDE_SWEEP = "It was not measured near this size."
+MIXED_ORIGINS = "Modelled times stand beside real ones here. Measure them all before trusting a small lead."
+
+
+class Candidate(Record, frozen=True):
+    """A protocol at the size asked about. It has a time and its basis, or else a reason."""
+
+    protocol: str
+    time_s: float | None = None
+    basis: str | None = None  # such as `measured`, `measured, interpolated` or `modelled`
+    reason: str | None = None
+    curve: Curve | None = None
+
+
+class RulePick(Record, frozen=True):
+    """What a library's own rule chooses. One that does not apply has only a reason."""
+
+    library: str
+    after: str
+    protocol: str | None = None
+    steps: tuple[Step, ...] = ()
+    hops: tuple[Hop, ...] = ()
+    time_s: float | None = None
+    reason: str | None = None
+
+
+class Advice(Record, frozen=True, omit_defaults=False):
+    """The fastest protocol, and the grounds for it. The buffer libraries take it in place of a protocol's name."""
+
+    question: Question
+    protocol: str
+    time_s: float | None  # None if no protocol has a time, and a rule alone decided
+    basis: str | None
+    hops: tuple[Hop, ...]
+    rule: RulePick | None  # of the library that fits the question best
+    gain: float | None  # that rule's time over the recommendation's
+    rules: tuple[RulePick, ...]
+    candidates: tuple[Candidate, ...]
+    crossovers: tuple[Crossover, ...]
+    snippet: str
+    notes: tuple[str, ...]
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin(self.basis.partition(",")[0]) if self.basis else None
+
+    def __str__(self) -> str:
+        library, ruled = (self.rule.library, self.rule.protocol) if self.rule else (None, None)
+        if self.time_s is None:
+            return f"Use {self.protocol}. No protocol has a time here, so this is {library}'s rule alone."
+        size, time = format_bytes(self.question.size_bytes), format_time(self.time_s)
+        against = comparison(self.protocol, library, ruled, self.gain)
+        return f"Use {self.protocol}: {time} for {size} ({self.basis}). {against}"
+
+    def __repr__(self) -> str:
+        return f"<Advice: {self}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from gpuexplorer.views.text.advice import advice_bundle
+
+        return advice_bundle(self)
+
+
+def advise(
+    snapshot: Snapshot,
+    size_bytes: int | str = DEFAULT_BYTES,
+    *,
+    buffers: str | None = None,
+    pattern: str = "pair",
+    placement: str | None = None,
+    shared_gpu: bool = False,
+    ranks: int | None = None,
+    among: str = "all",
+    space_option: str = "mixed_gpu",
+    cuda_aware: bool | None = None,
+    nccl: bool | None = None,
+    nvshmem: bool | None = None,
+    peer_access: bool | None = None,
+    network_gbps: float | None = None,
+    osu_placement: str | None = None,
+) -> Advice:
+    """The fastest protocol for messages of a size, from the snapshot's times or else from a model of its machine.
+
+    `buffers` is device, host, device_to_host or host_to_device; `pattern` is pair, halo or all_reduce; `placement` is
+    one_process, one_node or several_nodes; `among` is all, mpi or collective. `cuda_aware`, `nccl`, `nvshmem`,
+    `peer_access` and `network_gbps` are what-ifs, which None leaves as the snapshot has them.
+    """
+    if not isinstance(snapshot, Snapshot):
+        raise ExplorerError(f"Advice needs a snapshot, from run() or gx.load(), not a {type(snapshot).__name__}.")
+    if osu_placement is not None:
+        require_name("placement of OSU's ranks", osu_placement := spelled(osu_placement), ("one_node", "several_nodes"))
+    options = Options(snapshot, osu_placement)
+    if placement is None:
+        placement = "several_nodes" if network_gbps is not None else options.default_placement(spelled(pattern))
+    names = map(spelled, (options.default_buffers() if buffers is None else buffers, pattern, placement))
+    buffers, pattern, placement = names
+    situation = Situation(buffers, pattern, placement, shared_gpu, peer_access, network_gbps, ranks)
+    asked = size_in_bytes(size_bytes), spelled(among), spelled(space_option)
+    return _answer(options, Question(situation, *asked, cuda_aware, nccl, nvshmem))
+
+
+def _answer(options: Options, question: Question) -> Advice:
+    situation, size_bytes = question.situation, question.size_bytes
+    every = {
+        protocol: options.option(protocol, situation, getattr(question, SWITCHES.get(protocol, ""), None))
+        for protocol in options.protocols(situation)
+    }
+    timed = {protocol: _candidate(option, size_bytes) for protocol, option in every.items()}
+    candidates = [each for each in timed.values() if each.protocol in FAMILIES[question.among]]
+    curves = {each.protocol: each.curve for each in candidates if each.curve}
+    facts = {
+        "buffers": situation.buffers,
+        "placement": situation.placement,
+        "shared_gpu": situation.shared_gpu,
+        "space_option": question.space_option,
+        "cuda_aware": options.cuda_aware(question.cuda_aware),
+        "peer_access": options.peer_access(situation),
+        "nvshmem": "nvshmem" in every and every["nvshmem"].usable,
+    }
+    picks = {rule.library: _pick(rule, facts, timed) for rule in RULES}
+    leaders = (picks[library] for library in leading_libraries(situation.pattern, situation.placement, question.among))
+    rule = next((pick for pick in leaders if pick.protocol), None)
+    usable = [each.protocol for each in candidates if every[each.protocol].usable]
+    protocol = fastest(curves, size_bytes) or (rule.protocol if rule and rule.protocol in usable else None)
+    if protocol is None:
+        reasons = "".join(f"\n  {each.protocol}: {each.reason}" for each in candidates)
+        raise ExplorerError(f"No protocol among {question.among} can be advised for these buffers.{reasons}")
+    best = timed[protocol]
+    return Advice(
+        question=question,
+        protocol=protocol,
+        time_s=best.time_s,
+        basis=best.basis,
+        hops=hops_for(protocol, situation.buffers, situation.placement),
+        rule=rule,
+        gain=rule.time_s / best.time_s if rule and rule.time_s and best.time_s else None,
+        rules=tuple(picks.values()),
+        candidates=tuple(
+            sorted(candidates, key=lambda each: (each is not best, each.time_s is None, each.time_s or 0))
+        ),
+        crossovers=crossovers(curves),
+        snippet=snippet(protocol, situation, options.ranks(situation), f"{element_count(size_bytes):_}"),
+        notes=_notes(options, situation, candidates),
+    )
+
+
+def _candidate(option: Option, size_bytes: int) -> Candidate:
+    if option.curve and (time_s := option.curve.time_s(size_bytes)) is not None:
+        return Candidate(option.protocol, time_s, option.curve.basis(size_bytes), curve=option.curve)
+    return Candidate(option.protocol, reason=option.reason or OUTSIDE_SWEEP, curve=option.curve)
+
+
+def _pick(rule: Rule, facts: dict[str, Any], timed: dict[str, Candidate]) -> RulePick:
+    choice = rule.decide(*(facts[name] for name in rule.facts))
+    if isinstance(choice, str):
+        return RulePick(rule.library, rule.after, reason=choice)
+    candidate = timed.get(choice.protocol) or Candidate(choice.protocol)
+    return RulePick(
+        rule.library, rule.after, choice.protocol, choice.steps, choice.hops, candidate.time_s, candidate.reason
+    )
+
+
+def _notes(options: Options, situation: Situation, candidates: list[Candidate]) -> tuple[str, ...]:
+    always, of_model = options.notes(situation)
+    modelled = {each.basis == Origin.MODELLED for each in candidates if each.basis}
+    return (*always, *([MIXED_ORIGINS] if len(modelled) == 2 else []), *(of_model if True in modelled else ()))

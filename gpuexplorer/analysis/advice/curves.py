@@ -1,0 +1,111 @@
+"""Time against size, and which protocol is ahead where. widgets/advice-choice.js reads curves the same way."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
+
+from gpuexplorer.analysis.advice.question import MAX_BYTES
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.units import KIB, MIB
+
+# Up to one chunk, pipelining is plain staging, and noise alone would swap the two at every other size.
+HANDICAPS = {"pipelined": 1.03}
+
+# The model's curves bend only where a pipeline changes its chunk.
+_MODEL_SIZES_BYTES = (1, *(2**power for power in range(18, 27)), MAX_BYTES)
+_SMALL_BYTES = 4 * KIB  # below this, time hardly depends on size
+_LARGE_BYTES = MIB  # from here on, a sweep shows its bandwidth
+_STEPS_AN_OCTAVE = 8
+
+
+class Curve(Record, frozen=True):
+    """Straight between its points, as a start-up time and a bandwidth would make it."""
+
+    sizes_bytes: tuple[int, ...]
+    times_s: tuple[float, ...]
+    origin: Origin
+    known_bytes: tuple[int, ...] = ()  # the sizes that were measured or imported
+    outside: tuple[str, str] = (Origin.MODELLED, Origin.MODELLED)  # what it rests on below those, and above
+
+    def time_s(self, size_bytes: float) -> float | None:
+        sizes, times = self.sizes_bytes, self.times_s
+        if not sizes[0] <= size_bytes <= sizes[-1]:
+            return None
+        at = bisect_left(sizes, size_bytes)
+        if sizes[at] == size_bytes:
+            return times[at]
+        return times[at - 1] + (times[at] - times[at - 1]) * (size_bytes - sizes[at - 1]) / (sizes[at] - sizes[at - 1])
+
+    def basis(self, size_bytes: int) -> str:
+        """What the time at a size rests on, such as `measured`, `measured, interpolated` or `modelled`."""
+        known = self.known_bytes
+        if not known or size_bytes in known:
+            return str(self.origin)
+        if known[0] < size_bytes < known[-1]:
+            return f"{self.origin}, interpolated"
+        return str(self.outside[size_bytes > known[-1]])
+
+
+class Crossover(Record, frozen=True):
+    """From this size on, another protocol is the fastest."""
+
+    size_bytes: int
+    below: str
+    above: str
+
+
+def modelled_curve(time_s: Callable[[int], float]) -> Curve:
+    return Curve(tuple(_MODEL_SIZES_BYTES), tuple(map(time_s, _MODEL_SIZES_BYTES)), Origin.MODELLED)
+
+
+def fitted_curve(times_s: Mapping[int, float], origin: Origin, model: Curve | None) -> Curve:
+    """Through the given points. Past an end it goes on by its own trend if it shows one, or else by the model's."""
+    known = sorted(times_s)
+    first, last = known[0], known[-1]
+    points, outside = dict(times_s), [str(Origin.MODELLED)] * 2
+    if first <= _SMALL_BYTES:
+        points.setdefault(1, times_s[first])
+        outside[0] = f"{origin}, extrapolated"
+    elif model:
+        scale = times_s[first] / (model.time_s(first) or 1)
+        points |= {size: time * scale for size, time in _points(model) if size < first}
+    if last >= _LARGE_BYTES and len(known) > 1:
+        # The last two points give the slope, unless noise makes it worse than the mean rate, or absurdly better.
+        mean = times_s[last] / last
+        slope = min(max((times_s[last] - times_s[known[-2]]) / (last - known[-2]), mean / 4), mean)
+        points.setdefault(MAX_BYTES, times_s[last] + slope * (MAX_BYTES - last))
+        outside[1] = f"{origin}, extrapolated"
+    elif model:
+        offset_s = times_s[last] - (model.time_s(last) or 0)
+        points |= {size: time + offset_s for size, time in _points(model) if size > last}
+    sizes = tuple(sorted(points))
+    times = tuple(points[size] for size in sizes)
+    if origin is Origin.MODELLED:
+        return Curve(sizes, times, origin)
+    return Curve(sizes, times, origin, tuple(known), (outside[0], outside[1]))
+
+
+def fastest(curves: Mapping[str, Curve], size_bytes: float) -> str | None:
+    """Of equals, the first."""
+    times_s = {
+        protocol: time_s * HANDICAPS.get(protocol, 1)
+        for protocol, curve in curves.items()
+        if (time_s := curve.time_s(size_bytes)) is not None
+    }
+    return min(times_s, key=times_s.__getitem__, default=None)
+
+
+def crossovers(curves: Mapping[str, Curve]) -> tuple[Crossover, ...]:
+    steps = range(_STEPS_AN_OCTAVE * (MAX_BYTES.bit_length() - 1) + 1)
+    sizes = sorted({round(2 ** (step / _STEPS_AN_OCTAVE)) for step in steps})
+    found = []
+    for (low, below), (high, above) in pairwise((size, fastest(curves, size)) for size in sizes):
+        if below and above and below != above:
+            first = low + bisect_left(range(low, high), True, key=lambda size: fastest(curves, size) != below)
+            found.append(Crossover(first, below, above))
+    return tuple(found)
+
+
+def _points(curve: Curve) -> Iterable[tuple[int, float]]:
+    return zip(curve.sizes_bytes, curve.times_s, strict=True)

@@ -1,0 +1,152 @@
+"""The model's times for a snapshot's machine, on the rates of its own copies where it has them."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from gpuexplorer.analysis.advice.curves import Curve, modelled_curve
+from gpuexplorer.analysis.advice.question import EXCHANGES, Situation
+from gpuexplorer.core.ends import HOST, gpu_end, gpu_index
+from gpuexplorer.core.experiment import Engine
+from gpuexplorer.core.hardware import find_gpu_spec
+from gpuexplorer.core.measurement import Origin, Status
+from gpuexplorer.core.messages import Protocol
+from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.machines.model.assumptions import blueprint_of_snapshot
+from gpuexplorer.machines.model.blueprint import Blueprint
+from gpuexplorer.machines.model.channels import Channel, channel_between, typical_network_gbps
+from gpuexplorer.machines.model.messages import step_s, through_host_s
+from gpuexplorer.machines.model.stand_ins import large_one_way_copies
+from gpuexplorer.machines.model.wiring import Wiring
+
+_Edges = Sequence[tuple[str, str]]
+
+
+class Setting(Record, frozen=True):
+    """The ranks that the model stands on."""
+
+    channel: Channel
+    peer_access: bool | None  # as the machine has it, whatever is supposed
+    notes: tuple[str, ...]
+    corruption: str | None = None  # of a peer copy between these GPUs
+
+
+class Estimates:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        seats = {(gpu.host, gpu.uuid or gpu.index): gpu for gpu in reversed(snapshot.topology.gpus) if not gpu.unusable}
+        sharing = {rank.index for rank in snapshot.topology.ranks if rank.gpu_of != rank.index}
+        self.gpus = sorted((gpu for gpu in seats.values() if gpu.index not in sharing), key=lambda gpu: gpu.index)
+        self._settings: dict[tuple[str, str, int | None], Setting] = {}
+
+    def curve(self, protocol: str, situation: Situation) -> Curve:
+        """Raises UnsupportedError if the protocol cannot do it."""
+        exchange, channel = EXCHANGES[situation.pattern], self.setting(situation).channel
+        steps = 2 if situation.pattern == "pair" else 1  # of a round trip
+        if situation.placement == "one_process" and protocol == "copy_to_host":
+            return modelled_curve(lambda size: through_host_s(exchange, size, channel) / steps)
+        return modelled_curve(lambda size: step_s(exchange, Protocol(protocol), size, channel) / steps)
+
+    def setting(self, situation: Situation) -> Setting:
+        ring, apart = situation.pattern != "pair", situation.placement == "several_nodes"
+        key = situation.pattern if ring else "", situation.placement if apart else "", situation.ranks
+        if key not in self._settings:
+            self._settings[key] = self._found(ring=ring, apart=apart, ranks=situation.ranks)
+        setting = self._settings[key]
+        channel, notes = setting.channel, setting.notes
+        if situation.peer_access is False:
+            channel = replace(channel, peer_gbps=None, fabric=False)
+        elif situation.peer_access and not channel.peer_gbps and (ring or not apart):
+            channel = replace(channel, peer_gbps=min(channel.download_gbps, channel.upload_gbps))
+        if apart:
+            channel = replace(channel, network_gbps=situation.network_gbps or channel.network_gbps)
+            why = "" if situation.network_gbps else ", which is typical of such a machine"
+            notes = (*notes, f"The model's network carries {channel.network_gbps:g} GB/s a NIC{why}.")
+        return replace(setting, channel=channel, notes=notes)
+
+    @cached_property
+    def _blueprint(self) -> Blueprint:
+        return blueprint_of_snapshot(self._snapshot)
+
+    @cached_property
+    def _wiring(self) -> Wiring:
+        return Wiring(self._blueprint)
+
+    def _found(self, *, ring: bool, apart: bool, ranks: int | None) -> Setting:
+        topology = self._snapshot.topology
+        if not self.gpus:
+            count = ranks or (ring and len(topology.ranks)) or 2
+            network_gbps = typical_network_gbps(topology) if apart else None
+            note = f"The model stands for {max(count, 2)} ranks on a typical host."
+            return Setting(Channel(max(count, 2), math.inf, math.inf, None, network_gbps), None, (note,))
+        near = [gpu for gpu in self.gpus if gpu.host == self.gpus[0].host]
+        far = [gpu for gpu in self.gpus if gpu.host != self.gpus[0].host] if apart else []
+        if ring and far and ranks:
+            group = [*near[: ranks - 1], *far][:ranks]
+        else:
+            group = [*near, *far][:ranks] if ring else [near[0], *(far if apart else near[1:])][:2]
+        setting = self._of_group(group, ring=ring)
+        channel, notes = setting.channel, setting.notes
+        count = ranks or (2 * len(group) if apart and not far else max(len(group), 2))
+        if apart and not far:
+            peer_gbps = channel.peer_gbps if len(group) > 1 and count > 2 else None
+            channel = replace(channel, network_gbps=typical_network_gbps(self._blueprint.topology), peer_gbps=peer_gbps)
+        if count > len(group):
+            where = "on other nodes" if apart else "in the same node"
+            notes = (*notes, f"It supposes more GPUs like these {where}, to make {count:,} ranks.")
+        return replace(setting, channel=replace(channel, ranks=count), notes=notes)
+
+    def _of_group(self, group: Sequence[Gpu], *, ring: bool) -> Setting:
+        names = [gpu.id for gpu in group]
+        lone, ring = len(names) == 1, ring and len(names) > 1
+        channel = channel_between(self._blueprint, names * 2 if lone else names, ring=ring, wiring=self._wiring)
+        edges = list(zip(names, [*names[1:], names[0]], strict=True))[: None if ring else 1]
+        ends = {
+            "download_gbps": [(src, HOST) for src, _ in edges],
+            "upload_gbps": [(HOST, dst) for _, dst in edges],
+            "peer_gbps": [] if lone or not channel.peer_gbps else edges,
+        }
+        # A ring's ranks share links, so a copy that ran alone can only lower their rates.
+        timed = {field: rate for field, pairs in ends.items() if (rate := self._slowest_copy_gbps(pairs))}
+        rates = {field: min(rate, getattr(channel, field)) if ring else rate for field, rate in timed.items()}
+        channel = replace(channel, **rates)
+        which = " and ".join(names) if len(names) < 3 else f"{len(names)} GPUs in a ring"
+        notes = [f"The model stands for {which}{', at the rates of the copies in this snapshot' if timed else ''}."]
+        if lone and ((spec := find_gpu_spec(group[0].name)) is None or spec.pcie_peers):
+            channel = replace(channel, peer_gbps=min(channel.download_gbps, channel.upload_gbps))
+            notes.append("It has seen no link between GPUs, and takes them to be peers over PCIe.")
+        if not all(find_gpu_spec(gpu.name) for gpu in group):
+            notes.append("The GPUs are not identified, so the model may be far off.")
+        return Setting(channel, channel.peer_gbps is not None, tuple(notes), None if lone else self._corruption(edges))
+
+    @cached_property
+    def _copies_gbps(self) -> dict[tuple[str, str], float]:
+        rates: dict[tuple[str, str], float] = {}
+        for copy in large_one_way_copies(self._snapshot):
+            if copy.engine == Engine.CE and not copy.shared_gpu and copy.step is None:
+                ends = _as_gpu(copy.src), _as_gpu(copy.dst)
+                rates[ends] = max(rates.get(ends, 0), copy.value or 0)
+        return rates
+
+    def _slowest_copy_gbps(self, edges: _Edges) -> float | None:
+        return min((self._copies_gbps[edge] for edge in edges if edge in self._copies_gbps), default=None)
+
+    def _corruption(self, edges: _Edges) -> str | None:
+        pairs = set(map(frozenset, edges))
+        for cell in self._snapshot.measurements:
+            if (
+                cell.status is Status.CORRUPT
+                and cell.engine in (Engine.CE, Engine.SM)
+                and {cell.src, cell.dst} in pairs
+            ):
+                label = " in the model" if cell.origin is Origin.MODELLED else ""
+                return f"A peer copy from {cell.src} to {cell.dst} delivered wrong bytes{label}."
+        return None
+
+
+def _as_gpu(end: str) -> str:
+    return end if (index := gpu_index(end)) is None else gpu_end(index)

@@ -1,0 +1,113 @@
+"""The cells of a snapshot that time a protocol, sorted by the situation that they speak for."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median
+
+from gpuexplorer.analysis.advice.question import MAX_BYTES, Situation
+from gpuexplorer.core.measurement import Measurement, Origin, Status
+from gpuexplorer.core.ranks import Placement
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import BYTES_PER_GB, MIB
+
+PROBE_OF_PATTERN = {"pair": "rank_latency", "halo": "rank_halo", "all_reduce": "rank_all_reduce"}
+
+_PATTERNS = {probe: pattern for pattern, probe in PROBE_OF_PATTERN.items()}
+_OSU_PROBES = ("osu_latency", "osu_bw")
+_OSU_PROTOCOLS = {"host to host": "host", "device to device": "direct_gpu", "CUDA buffers": "direct_gpu"}
+_OSU_BANDWIDTH_FROM_BYTES = MIB  # smaller messages overlap in osu_bw's window, so its rate hides their time
+_NCCL_PROBE = "nccl_all_reduce_time"
+_NCCL_SERIES = ("out-of-place", "out-of-place, float, sum")
+_BY_TRUST = (Origin.MEASURED, Origin.IMPORTED, Origin.MODELLED)
+
+
+class Sweep(Record, frozen=True):
+    """One protocol's times, or why it has none."""
+
+    origin: Origin
+    ranks: int | None
+    times_s: dict[int, float]
+    obstacle: str | None = None
+    corrupt: bool = False
+
+
+class Evidence:
+    def __init__(self, snapshot: Snapshot, osu_placement: str | None = None) -> None:
+        """OSU does not print where its ranks were, so its times count only if `osu_placement` says."""
+        self._snapshot, self._osu_placement = snapshot, osu_placement
+        self._cells: dict[tuple[str, str, str, bool], list[Measurement]] = defaultdict(list)
+        self._direct: list[Measurement] = []
+        self.has_osu = False
+        for cell in snapshot.measurements:
+            if cell.status is Status.CANCELLED or not cell.size_bytes or cell.size_bytes > MAX_BYTES:
+                continue
+            for protocol, pattern, placement, shared_gpu in self._subjects(cell):
+                if protocol == "direct_gpu":
+                    self._direct.append(cell)
+                if placement and pattern:
+                    self._cells[protocol, pattern, placement, shared_gpu].append(cell)
+
+    def situations(self) -> set[tuple[str, str, bool]]:
+        """The pattern, placement and sharing of every sweep that has a time."""
+        return {key[1:] for key, cells in self._cells.items() if any(cell.value for cell in cells)}
+
+    def sweep(self, protocol: str, situation: Situation) -> Sweep | None:
+        """Sharing is part of the key, so figures from ranks that share a GPU reach no others."""
+        shared_gpu = situation.shared_gpu and protocol != "host"
+        if cells := self._cells.get((protocol, situation.pattern, situation.placement, shared_gpu)):
+            return self._sweep_of(cells)
+        # What cannot pass one message cannot pass several.
+        cells = self._cells.get((protocol, "pair", situation.placement, shared_gpu))
+        pair = self._sweep_of(cells) if cells else None
+        return pair if pair and pair.obstacle else None
+
+    def cuda_aware(self) -> tuple[bool | None, str]:
+        """Whether MPI takes GPU pointers, which does not depend on where the ranks are, and how that is known."""
+        real = [cell for cell in self._direct if cell.origin is not Origin.MODELLED]
+        if any(cell.value for cell in real):
+            return True, "MPI has moved GPU buffers on this machine."
+        if real:
+            return False, real[0].reason or ""
+        if self._snapshot.origins == (Origin.MODELLED,):
+            return True, "A model's MPI is assumed to be CUDA-aware."
+        return None, "Nothing here shows that MPI is CUDA-aware, and a wrong guess crashes."
+
+    def _subjects(self, cell: Measurement) -> Iterator[tuple[str, str | None, str | None, bool]]:
+        if cell.probe.startswith("rank_") and cell.series:
+            yield cell.series, _PATTERNS.get(cell.probe), cell.placement, cell.shared_gpu
+        elif cell.probe in _OSU_PROBES and (protocol := _OSU_PROTOCOLS.get(cell.series)):
+            self.has_osu = True
+            telling = cell.unit == "ns" or (cell.size_bytes or 0) >= _OSU_BANDWIDTH_FROM_BYTES or not cell.value
+            yield protocol, "pair", self._osu_placement if telling else None, False
+        elif (
+            cell.probe == _NCCL_PROBE and cell.series in _NCCL_SERIES and len(gpus := self._snapshot.topology.gpus) > 1
+        ):
+            placement = Placement.ONE_NODE if len({gpu.host for gpu in gpus}) == 1 else Placement.SEVERAL_NODES
+            seats = [(gpu.host, gpu.uuid or gpu.bus_id or gpu.index) for gpu in gpus]
+            yield "nccl", "all_reduce", placement, len(set(seats)) < len(seats)
+
+    def _sweep_of(self, cells: list[Measurement]) -> Sweep:
+        if wrong := next((cell for cell in cells if cell.status is Status.CORRUPT), None):
+            return Sweep(wrong.origin, None, {}, wrong.reason, corrupt=True)
+        timed = [cell for cell in cells if cell.value]
+        if not timed:
+            return Sweep(cells[0].origin, None, {}, cells[0].reason or "Its times are all zero.")
+        origin = min((cell.origin for cell in timed), key=_BY_TRUST.index)
+        timed = [cell for cell in timed if cell.origin is origin]
+        latencies = {cell.size_bytes for cell in timed if cell.unit == "ns"}
+        samples_s = defaultdict(list)
+        for cell in timed:
+            size_bytes, value = cell.size_bytes or 0, cell.value or 0
+            if cell.unit == "ns":
+                samples_s[size_bytes].append(value / 1e9)
+            elif size_bytes not in latencies:
+                samples_s[size_bytes].append(size_bytes / value / BYTES_PER_GB)
+        return Sweep(origin, self._ranks(timed[0]), {size: median(times) for size, times in samples_s.items()})
+
+    def _ranks(self, cell: Measurement) -> int:
+        if cell.src != cell.dst:
+            return 2
+        topology, sources = self._snapshot.topology, self._snapshot.sources
+        chosen = sources[0].options.get("gpus") if len(sources) == 1 else None
+        return len(chosen) if isinstance(chosen, tuple) else len(topology.ranks or topology.gpus)

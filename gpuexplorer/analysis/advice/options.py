@@ -1,0 +1,172 @@
+"""Each protocol's curve in a situation, or why it has none."""
+
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from gpuexplorer.analysis.advice.curves import Curve, fitted_curve
+from gpuexplorer.analysis.advice.estimates import Estimates
+from gpuexplorer.analysis.advice.evidence import PROBE_OF_PATTERN, Evidence, Sweep
+from gpuexplorer.analysis.advice.question import SPACES, Situation
+from gpuexplorer.buffers.rules import PROTOCOLS
+from gpuexplorer.core.errors import UnsupportedError
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.machines.model.messages import staging_s
+
+_IN_ONE_PROCESS = ("single_process", "copy_to_host")
+_OVER_PEER_ACCESS = ("direct_gpu", "single_process", "ipc", "nccl", "nvshmem")
+_SUPPOSED_MISSING = {
+    "direct_gpu": "Supposing that MPI is not CUDA-aware.",
+    "nccl": "Supposing that there is no NCCL.",
+    "nvshmem": "Supposing that there is no NVSHMEM.",
+}
+
+
+class Option(Record, frozen=True):
+    """A protocol with its curve. Without one, `reason` says why, and `usable` whether it would still work."""
+
+    protocol: str
+    curve: Curve | None = None
+    reason: str | None = None
+    usable: bool = True
+
+
+class Options:
+    """What a snapshot knows of the protocols."""
+
+    def __init__(self, snapshot: Snapshot, osu_placement: str | None = None) -> None:
+        self._topology, self._osu_placement = snapshot.topology, osu_placement
+        self.evidence, self._estimates = Evidence(snapshot, osu_placement), Estimates(snapshot)
+        self._aware, self._aware_reason = self.evidence.cuda_aware()
+        self.option = lru_cache(maxsize=None)(self._option)
+
+    def default_buffers(self) -> str:
+        """The device, unless the machine is known to have none or only MPI between host buffers was imported."""
+        only_host_mpi = self.evidence.has_osu and not self._aware and not self._topology.gpus
+        return "host" if self._no_gpu_reason() or only_host_mpi else "device"
+
+    def default_placement(self, pattern: str) -> str:
+        """One node, unless the figures for this pattern are all from several."""
+        placements = {placement for each, placement, _ in self.evidence.situations() if each == pattern}
+        return "several_nodes" if placements == {"several_nodes"} else "one_node"
+
+    def protocols(self, situation: Situation) -> tuple[str, ...]:
+        if situation.buffers == "host":
+            return ("host",)
+        return PROTOCOLS if situation.buffers == "device" else ("copy_to_host", "direct_gpu")
+
+    def cuda_aware(self, supposed: bool | None) -> bool | None:
+        return self._aware if supposed is None else supposed
+
+    def peer_access(self, situation: Situation) -> bool | None:
+        if situation.peer_access is not None:
+            return situation.peer_access
+        setting = self._estimates.setting(situation)
+        return situation.shared_gpu or (setting.peer_access and not setting.corruption)
+
+    def ranks(self, situation: Situation) -> int:
+        return self._estimates.setting(self._with_measured_ranks(situation)).channel.ranks
+
+    def notes(self, situation: Situation) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """What to say in any case, and what to add if any time is modelled."""
+        notes = []
+        elsewhere = (situation.pattern, situation.placement, not situation.shared_gpu) in self.evidence.situations()
+        if situation.shared_gpu:
+            notes.append("These ranks share a GPU. Their figures say nothing of ranks with a GPU each.")
+        elif elsewhere and situation.buffers != "host":
+            notes.append("The snapshot's figures from ranks that share a GPU are left out.")
+        if self.evidence.has_osu and situation.pattern == "pair":
+            notes.append(
+                "OSU's figures are taken to be from ranks with a GPU each, and from compiled code."
+                if self._osu_placement
+                else "OSU's times are left out until you say where its ranks were, which it does not print."
+            )
+        on_gpus = situation.buffers != "host" and self._aware and situation.placement != "one_process"
+        assumed = [self._aware_reason] if on_gpus and "assumed" in self._aware_reason else []
+        remedy = f"For measured times, run the probe {PROBE_OF_PATTERN[situation.pattern]} on your ranks."
+        return tuple(notes), (*self._estimates.setting(self._with_measured_ranks(situation)).notes, *assumed, remedy)
+
+    def _option(self, protocol: str, situation: Situation, supposed: bool | None = None) -> Option:
+        """`supposed` is whether the protocol's library is there, whatever the snapshot says."""
+        if reason := self._out_of_reach(protocol, situation) or (supposed is False and _SUPPOSED_MISSING[protocol]):
+            return Option(protocol, reason=reason, usable=False)
+        if len(set(SPACES[situation.buffers])) > 1:
+            return self._mixed(protocol, situation, supposed)
+        sweep = self._sweep(protocol, situation)
+        if sweep and sweep.obstacle and (sweep.corrupt or not supposed):
+            return Option(protocol, reason=sweep.obstacle, usable=False)
+        if protocol == "direct_gpu" and not self.cuda_aware(supposed):
+            return Option(protocol, reason=self._aware_reason, usable=False)
+        model = self._modelled(protocol, situation)
+        if sweep and sweep.times_s:
+            return Option(protocol, fitted_curve(sweep.times_s, sweep.origin, model.curve))
+        return model
+
+    def _out_of_reach(self, protocol: str, situation: Situation) -> str | None:
+        if protocol == "host":
+            return None
+        if reason := self._no_gpu_reason():
+            return reason
+        if situation.placement == "one_process":
+            if protocol not in _IN_ONE_PROCESS:
+                return "It joins separate processes."
+        elif protocol == "single_process":
+            return "It works only within one process."
+        if protocol == "ipc" and situation.placement == "several_nodes":
+            return "It works only within one node."
+        if protocol == "pipelined" and situation.pattern == "all_reduce":
+            return "It sends messages, and cannot reduce."
+        if protocol in _OVER_PEER_ACCESS and not situation.shared_gpu and situation.peer_access is not False:
+            return self._estimates.setting(situation).corruption
+        return None
+
+    def _no_gpu_reason(self) -> str | None:
+        topology = self._topology
+        if self._estimates.gpus or not (topology.gpus or topology.numa_nodes or topology.ranks):
+            return None
+        return next((gpu.unusable for gpu in topology.gpus), None) or "This machine has no GPU."
+
+    def _sweep(self, protocol: str, situation: Situation) -> Sweep | None:
+        """The snapshot's own figures, unless a what-if changes what they rest on."""
+        sweep = self.evidence.sweep(protocol, situation)
+        as_found = replace(situation, peer_access=None)
+        rewired = protocol in _OVER_PEER_ACCESS and self.peer_access(situation) != self.peer_access(as_found)
+        if not sweep or (rewired and not (sweep.obstacle and situation.peer_access is False and not sweep.corrupt)):
+            return None
+        moved = situation.network_gbps or situation.ranks not in (None, sweep.ranks)
+        return None if moved and sweep.times_s else sweep
+
+    def _modelled(self, protocol: str, situation: Situation) -> Option:
+        if protocol != "host" and situation.shared_gpu:
+            return Option(protocol, reason="It was not measured, and ranks that share a GPU are not modelled.")
+        if protocol != "host" and not self._estimates.gpus:
+            return Option(protocol, reason="It was not measured, and the source describes no GPU to model.")
+        try:
+            return Option(protocol, self._estimates.curve(protocol, self._with_measured_ranks(situation)))
+        except UnsupportedError as error:
+            return Option(protocol, reason=str(error), usable=False)
+
+    def _with_measured_ranks(self, situation: Situation) -> Situation:
+        """A modelled curve stands for as many ranks as the measured ones beside it."""
+        sweeps = (self.evidence.sweep(protocol, situation) for protocol in self.protocols(situation))
+        ranks = situation.ranks or next((sweep.ranks for sweep in sweeps if sweep and sweep.ranks), None)
+        return replace(situation, ranks=ranks if ranks and ranks > 1 and situation.pattern != "pair" else None)
+
+    def _mixed(self, protocol: str, situation: Situation, supposed: bool | None) -> Option:
+        """One buffer is mirrored to where the other is: MPI's time in that space, and a copy for each message."""
+        if protocol == "direct_gpu":
+            base = self.option(protocol, replace(situation, buffers="device"), supposed)
+        else:
+            base = self.option("host", replace(situation, buffers="host"))
+        if base.curve is None:
+            return replace(base, protocol=protocol)
+        if not self._estimates.gpus:
+            return self._modelled(protocol, situation)
+        channel, curve = self._estimates.setting(situation).channel, base.curve
+        gbps = channel.download_gbps if situation.buffers == "device_to_host" else channel.upload_gbps
+        copies = 2 if situation.pattern == "halo" else 1
+        points = zip(curve.sizes_bytes, curve.times_s, strict=True)
+        times_s = tuple(time_s + copies * staging_s(size, gbps) for size, time_s in points)
+        return Option(protocol, Curve(curve.sizes_bytes, times_s, Origin.MODELLED))

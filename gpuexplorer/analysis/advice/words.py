@@ -1,0 +1,50 @@
+"""Advice in words. widgets/advice-words.js writes the same."""
+
+TIE = 1.05  # a gain below this is within the noise of a sweep
+
+PATTERN_WORDS = {"pair": "one message", "halo": "halo exchange", "all_reduce": "all-reduce"}
+PLACEMENT_WORDS = {"one_process": "one process", "one_node": "one node", "several_nodes": "several nodes"}
+BUFFER_WORDS = {
+    "device": "on GPUs",
+    "host": "on the host",
+    "device_to_host": "GPU to host",
+    "host_to_device": "host to GPU",
+}
+PROTOCOL_WORDS = {
+    "host": "MPI on host memory",
+    "copy_to_host": "staged through pinned host memory",
+    "pipelined": "staged in chunks, copying while it sends",
+    "direct_gpu": "CUDA-aware MPI",
+    "single_process": "peer pointers between threads",
+    "ipc": "peer pointers between processes",
+    "nccl": "NCCL, on a registered buffer",
+    "nvshmem": "NVSHMEM's symmetric memory",
+}
+
+
+def format_time(time_s: float) -> str:
+    for name, unit_s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if time_s >= unit_s * 0.9995:
+            return f"{_three_digits(time_s / unit_s)} {name}"
+    return f"{_three_digits(time_s * 1e9)} ns"
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{_three_digits(ratio)}\N{MULTIPLICATION SIGN}"
+
+
+def comparison(protocol: str, library: str | None, ruled: str | None, gain: float | None) -> str:
+    """How the recommendation stands to a library's rule."""
+    if library is None:
+        return "No library has a rule for this."
+    if ruled == protocol:
+        return f"{library}'s rule picks the same."
+    if gain is None:
+        return f"{library}'s rule picks {ruled}, for which there is no time."
+    if gain < TIE:
+        return f"{library}'s rule picks {ruled}, which is about as fast."
+    return f"{library}'s rule picks {ruled}, which takes {format_ratio(gain)} as long."
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 else f"{value:.3g}"

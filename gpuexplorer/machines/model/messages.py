@@ -1,0 +1,122 @@
+"""The time of one exchange between ranks, by each protocol."""
+
+import math
+
+from gpuexplorer.buffers.rules import default_chunk_bytes
+from gpuexplorer.core.errors import UnsupportedError
+from gpuexplorer.core.hardware_table import hardware_table
+from gpuexplorer.core.messages import Exchange, Protocol
+from gpuexplorer.machines.model.channels import Channel
+
+_STAGED = (Protocol.COPY_TO_HOST, Protocol.PIPELINED)
+_BY_POINTER = (Protocol.IPC, Protocol.SINGLE_PROCESS)
+
+
+def step_s(exchange: Exchange, protocol: Protocol, size_bytes: int, channel: Channel) -> float:
+    """One step of the exchange. That of a ping-pong is the round trip."""
+    _require_reach(protocol, channel)
+    if exchange is Exchange.ALL_REDUCE:
+        return _all_reduce_us(protocol, size_bytes, channel) / 1e6
+    if exchange is Exchange.STREAM and protocol is Protocol.COPY_TO_HOST:
+        # The sender fetches its next message while the receiver delivers the last.
+        download_us, mpi_us, upload_us = _stages_us(size_bytes, channel)
+        return (mpi_us + max(download_us, upload_us)) / 1e6
+    messages = 1 if exchange is Exchange.STREAM else 2
+    return messages * _message_us(protocol, size_bytes, channel) / 1e6
+
+
+def through_host_s(exchange: Exchange, size_bytes: int, channel: Channel) -> float:
+    """The same step within one process, where data goes down to the host and up again with no MPI between."""
+    copies_s = staging_s(size_bytes, channel.download_gbps) + staging_s(size_bytes, channel.upload_gbps)
+    if exchange is Exchange.ALL_REDUCE:
+        return copies_s + _wire_us(size_bytes * (channel.ranks - 1), hardware_table().messages.sum_gbps) / 1e6
+    return copies_s * (1 if exchange is Exchange.STREAM else 2)
+
+
+def staging_s(size_bytes: float, gbps: float) -> float:
+    """One copy between a GPU and its host, waited for."""
+    return (hardware_table().messages.staging_us + _wire_us(size_bytes, gbps)) / 1e6
+
+
+def uses_peer_access(protocol: Protocol, channel: Channel) -> bool:
+    return protocol not in (Protocol.HOST, *_STAGED) and channel.peer_gbps is not None
+
+
+def _require_reach(protocol: Protocol, channel: Channel) -> None:
+    if protocol in _BY_POINTER and channel.network_gbps:
+        raise UnsupportedError(f"{protocol} works only within one node.")
+    if protocol in (*_BY_POINTER, Protocol.NVSHMEM) and not channel.peer_gbps and not channel.network_gbps:
+        raise UnsupportedError("The GPUs have no peer access.")
+
+
+def _message_us(protocol: Protocol, size_bytes: int, channel: Channel) -> float:
+    spec = hardware_table().messages
+    if protocol is Protocol.HOST:
+        return _mpi_us(size_bytes, channel)
+    if protocol is Protocol.COPY_TO_HOST:
+        return sum(_stages_us(size_bytes, channel))
+    if protocol is Protocol.PIPELINED:
+        # The first chunk passes through all three stages, and the rest follow at the pace of the slowest.
+        first_bytes = min(size_bytes, default_chunk_bytes(size_bytes))
+        stages_us = _stages_us(first_bytes, channel)
+        return sum(stages_us) + spec.chunk_us + (size_bytes / first_bytes - 1) * (max(stages_us) + spec.chunk_us)
+    start_us, share = {
+        Protocol.DIRECT_GPU: (spec.direct_us, spec.direct_share),
+        Protocol.NCCL: (spec.nccl_us, spec.nccl_share),
+    }.get(protocol, (spec.peer_us, 1))
+    if protocol is Protocol.DIRECT_GPU and not channel.peer_gbps and not channel.network_gbps:
+        return _message_us(Protocol.COPY_TO_HOST, size_bytes, channel)  # MPI has to stage it too
+    return start_us + _network_us(channel) + _wire_us(size_bytes, _gpu_to_gpu_gbps(channel, share))
+
+
+def _all_reduce_us(protocol: Protocol, size_bytes: int, channel: Channel) -> float:
+    spec, others = hardware_table().messages, channel.ranks - 1
+    own_share_bytes = size_bytes * others / channel.ranks
+    if protocol is Protocol.PIPELINED:
+        raise UnsupportedError("Pipelined staging sends messages, and cannot reduce.")
+    if protocol is Protocol.NCCL:
+        gbps = _gpu_to_gpu_gbps(channel, spec.nccl_share, nics=channel.nics)
+        hops = 2 * min(others, 2 * math.log2(channel.ranks))  # a ring, or a tree where that is shorter
+        return spec.nccl_us + hops * (spec.nccl_hop_us + _network_us(channel)) + _wire_us(2 * own_share_bytes, gbps)
+    if protocol in (*_BY_POINTER, Protocol.NVSHMEM):
+        if not channel.peer_gbps or (channel.network_gbps and not channel.fabric):
+            raise UnsupportedError("Its sum reads every rank's buffer through a pointer, which no network carries.")
+        return 2 * spec.peer_us + _wire_us(size_bytes * others, channel.peer_gbps)
+    rounds = math.ceil(math.log2(channel.ranks))
+    on_host_us = rounds * _mpi_us(2 * own_share_bytes / rounds, channel) + _wire_us(own_share_bytes, spec.sum_gbps)
+    if protocol is Protocol.HOST:
+        return on_host_us
+    # A CUDA-aware MPI commonly reduces on the host too, and does the staging itself.
+    download_us, _, upload_us = _stages_us(size_bytes, channel)
+    return download_us + on_host_us + upload_us
+
+
+def _stages_us(size_bytes: float, channel: Channel) -> tuple[float, float, float]:
+    download_us, upload_us = (
+        staging_s(size_bytes, gbps) * 1e6 for gbps in (channel.download_gbps, channel.upload_gbps)
+    )
+    return download_us, _mpi_us(size_bytes, channel), upload_us
+
+
+def _mpi_us(size_bytes: float, channel: Channel) -> float:
+    spec = hardware_table().messages
+    if channel.network_gbps:
+        return spec.mpi_us + spec.network_us + _wire_us(size_bytes, channel.network_gbps * spec.network_share)
+    return spec.mpi_us + _wire_us(size_bytes, spec.mpi_gbps)
+
+
+def _gpu_to_gpu_gbps(channel: Channel, share: float, nics: int = 1) -> float:
+    """A library gets `share` of a copy engine's rate. Without peer access it goes through pinned host memory."""
+    host_gbps = min(channel.download_gbps, channel.upload_gbps)
+    if not channel.network_gbps or channel.fabric:
+        return share * (channel.peer_gbps or host_gbps / 2)
+    nic_gbps = min(channel.network_gbps * hardware_table().messages.network_share, host_gbps)
+    return min(nic_gbps * nics, share * channel.peer_gbps) if channel.peer_gbps else nic_gbps
+
+
+def _network_us(channel: Channel) -> float:
+    return hardware_table().messages.network_us if channel.network_gbps and not channel.fabric else 0
+
+
+def _wire_us(size_bytes: float, gbps: float) -> float:
+    return size_bytes / gbps / 1e3

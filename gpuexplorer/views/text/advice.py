@@ -1,0 +1,90 @@
+"""Advice for a terminal, and for a notebook's output."""
+
+from collections.abc import Iterator, Sequence
+from io import StringIO
+
+from rich.console import Console, RenderableType
+
+from gpuexplorer.analysis.advice.advice import Advice, Candidate, RulePick
+from gpuexplorer.analysis.advice.words import (
+    BUFFER_WORDS,
+    PATTERN_WORDS,
+    PLACEMENT_WORDS,
+    PROTOCOL_WORDS,
+    format_ratio,
+    format_time,
+)
+from gpuexplorer.buffers.rules import Hop
+from gpuexplorer.core.units import format_bytes
+from gpuexplorer.views.text.tables import plain, table
+
+_TABLE_SIZES_BYTES = tuple(16**power for power in range(1, 8))
+_NOTEBOOK_WIDTH = 110
+
+
+def advice_text(advice: Advice) -> Iterator[RenderableType]:
+    """Everything but the snippet, whose lines must not be wrapped."""
+    situation = advice.question.situation
+    asked = PATTERN_WORDS[situation.pattern], BUFFER_WORDS[situation.buffers], PLACEMENT_WORDS[situation.placement]
+    yield plain("; ".join(asked).replace(asked[0], asked[0].capitalize(), 1))
+    yield plain(advice, "bold")
+    yield plain(f"  {_diagram(advice.hops)}")
+    yield plain("\nProtocols", "bold")
+    yield table(("", "Time", "Against best", "Basis, or why not"), (_row(each, advice) for each in advice.candidates))
+    if any(each.curve for each in advice.candidates):
+        yield plain("\nTime against size (~ is modelled)", "bold")
+        yield table(("", *map(format_bytes, _TABLE_SIZES_BYTES)), _curve_rows(advice.candidates), numeric=True)
+        for each in advice.crossovers:
+            yield plain(f"  From {format_bytes(each.size_bytes)}, {each.above} is faster than {each.below}.")
+        if not advice.crossovers:
+            yield plain("  The fastest protocol is the same at every size.")
+    yield plain("\nWhat each library's rule picks", "bold")
+    for pick in advice.rules:
+        yield plain("\n".join(_rule_lines(pick, advice)), "" if pick.protocol else "dim")
+    if advice.notes:
+        yield plain("\nNotes", "bold")
+        yield from (plain(f"  {note}") for note in advice.notes)
+
+
+def advice_bundle(advice: Advice) -> dict[str, str]:
+    console = Console(file=(text := StringIO()), width=_NOTEBOOK_WIDTH, force_jupyter=False, color_system=None)
+    for renderable in advice_text(advice):
+        console.print(renderable)
+    return {"text/plain": f"{text.getvalue()}\n{advice.snippet}"}
+
+
+def _row(candidate: Candidate, advice: Advice) -> tuple[object, ...]:
+    if candidate.time_s is None or advice.time_s is None:
+        return plain(candidate.protocol, "dim"), "-", "-", plain(candidate.reason, "dim")
+    ratio = format_ratio(candidate.time_s / advice.time_s)
+    return (
+        candidate.protocol,
+        format_time(candidate.time_s),
+        ratio,
+        f"{candidate.basis}: {PROTOCOL_WORDS[candidate.protocol]}",
+    )
+
+
+def _curve_rows(candidates: Sequence[Candidate]) -> Iterator[list[str]]:
+    for each in candidates:
+        if curve := each.curve:
+            times_s = ((curve.time_s(size), curve.basis(size) == "modelled") for size in _TABLE_SIZES_BYTES)
+            yield [each.protocol, *("~" * rough + format_time(time_s) if time_s else "-" for time_s, rough in times_s)]
+
+
+def _rule_lines(pick: RulePick, advice: Advice) -> Iterator[str]:
+    name = f"  {pick.library}, after {pick.after}"
+    if pick.protocol is None:
+        yield f"{name}: does not apply. {pick.reason}"
+        return
+    if pick.time_s and advice.time_s:
+        cost = f"{format_time(pick.time_s)}, {format_ratio(pick.time_s / advice.time_s)} the recommendation's time"
+    else:
+        cost = pick.reason or "no time"
+    yield f"{name}: {pick.protocol} ({cost})"
+    yield from (f"      {step.question} {step.answer}" for step in pick.steps)
+    yield f"      {_diagram(pick.hops)}"
+
+
+def _diagram(hops: Sequence[Hop]) -> str:
+    return f"[{hops[0].src}]" + "".join(f" --{hop.by}--> [{hop.dst}]" for hop in hops)
