@@ -150,7 +150,8 @@ class GpuMemory:
             call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, 0)
 
     def _attribute(self, name: str) -> int:
-        return int(call("cuDeviceGetAttribute", driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self.id))
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", attribute, self.id))
 
     def _call(self, name: str, *arguments: object) -> Any:
         with self:
