@@ -23,6 +23,7 @@ function samplesStrip({ samples, sampleCount }, unit) {
 function describe(store, chart, cell) {
   const route = store.routeOf(cell);
   const ends = { "{src}": chart.labels[cell.src], "{dst}": chart.labels[cell.dst] };
+  const sentence = cell.sentence?.replace(/\{src\}|\{dst\}/g, (name) => ends[name]);
   const share = cell.percent != null && `; this is ${cell.percent.toFixed(0)}% of it`;
   const facts = [
     ["Ceiling", route?.ceiling && `${figure(route.ceiling)} GB/s${share || ""}`],
@@ -34,7 +35,7 @@ function describe(store, chart, cell) {
   return [
     h("div.outcome", { "data-look": cell.look }, h("span", {}, cellWords(chart, cell)), h("strong", {}, outcomeWords(chart, cell)), h("span.muted", {}, cell.origin)),
     cell.look === "pending" && h("p", {}, "This cell has not been measured yet."),
-    cell.value !== null && h("p", {}, cell.sentence.replace(/\{src\}|\{dst\}/g, (name) => ends[name])),
+    cell.value !== null && h("p", {}, sentence[0].toUpperCase() + sentence.slice(1)),
     cell.remark && h(cell.value === null ? "p" : "p.muted", {}, cell.remark),
     h("dl.facts", {}, facts.map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)])),
   ];

@@ -71,6 +71,7 @@ export async function mount(element, { store, signal }) {
     empty.textContent = emptyWords(store);
   }, signal);
   plot.onpointerdown = () => plot.focus({ preventScroll: true }); // plotly keeps a press from doing so
+  plot.onpointerleave = () => (tip.hidden = true);
   plot.onkeydown = (event) => {
     if (event.key === "Escape") store.select(null);
     else if (ARROWS[event.key]) store.select(neighbour(store.chart, store.cell, ARROWS[event.key]));

@@ -26,7 +26,7 @@ function inkOn(fill) {
 }
 
 function endsAxis(chart, ends, title, pitch, room, colours) {
-  const step = Math.ceil(room / pitch);
+  const step = 2 ** Math.max(Math.ceil(Math.log2(room / pitch)), 0);
   const places = ends.map((_, at) => at).filter((at) => at % step === 0);
   const labels = places.map((at) => chart.labels[ends[at]]);
   // Narrow columns keep only their numbers, and the title names what is numbered.
@@ -48,7 +48,7 @@ function endsAxis(chart, ends, title, pitch, room, colours) {
 function heatmap(chart, { percent, width, colours, palette, selected }) {
   const { rows, columns } = chart;
   const cellWidth = Math.min((width - MARGIN.l - MARGIN.r) / columns.length, MAX_CELL.width);
-  const cellHeight = Math.min(rows.length > 1 ? Math.min(cellWidth, 360 / rows.length + 2) : Infinity, MAX_CELL.height);
+  const cellHeight = Math.min(rows.length > 1 ? Math.min(cellWidth, Math.min(width * 0.8, 560) / rows.length) : Infinity, MAX_CELL.height);
   const labelled = cellWidth >= MIN_LABELLED.width && cellHeight >= MIN_LABELLED.height;
   const grid = (blank) => rows.map(() => columns.map(() => blank));
   const top = scaleTop(chart, percent);
@@ -83,7 +83,7 @@ function heatmap(chart, { percent, width, colours, palette, selected }) {
       textfont: { color: ink, size: Math.min(20, Math.floor(cellWidth / 2.9), Math.floor(cellHeight * 0.6)) },
     };
   });
-  const reach = Math.max(0.5, 5 / cellWidth);
+  const reach = Math.max(0.5, 8 / cellWidth);
   const outline = (color, lineWidth) => ({
     type: "rect",
     x0: selected.column - reach,
@@ -92,9 +92,11 @@ function heatmap(chart, { percent, width, colours, palette, selected }) {
     y1: selected.row + reach,
     line: { color, width: lineWidth },
   });
+  const spare = Math.max(width - MARGIN.l - MARGIN.r - cellWidth * columns.length, 0);
+  const shift = Math.max(spare - MARGIN.l, 0) / 2; // centres a narrow matrix above its legend
   const layout = {
     height: MARGIN.t + MARGIN.b + Math.round(cellHeight * rows.length),
-    margin: { ...MARGIN, r: Math.max(MARGIN.r, width - MARGIN.l - cellWidth * columns.length) },
+    margin: { ...MARGIN, l: MARGIN.l + shift, r: MARGIN.r + spare - shift },
     xaxis: { ...endsAxis(chart, columns, "to", cellWidth, 22, colours), side: "top", range: [-0.5, columns.length - 0.5] },
     yaxis: { ...endsAxis(chart, rows, "from", cellHeight, 16, colours), range: [rows.length - 0.5, -0.5] },
     shapes: selected ? [outline(colours.paper, 7), outline(colours.ink, 3)] : [],
@@ -114,6 +116,7 @@ function curves(chart, { percent, colours, palette, selected }) {
       customdata: positions,
       marker: { size: cells.map((cell) => (cell === selected ? 15 : 7)), opacity: 1, line: { width: 0 } },
       line: { width: 2.5 },
+      cliponaxis: false,
       hoverinfo: "none",
     };
   });

@@ -20,7 +20,7 @@ function cellsOf(chart, link, mixedOrigins) {
   const range = middle != null && figure(low) !== figure(high) && `${figure(low)} to ${figure(high)}`;
   return [
     h("th", { scope: "row" }, link),
-    h("td.number", {}, middle != null && [chart.curves && h("span.muted", {}, "up to "), h("b", {}, figure(chart.curves ? high : middle)), h("span.muted", {}, ` ${chart.unit}`)]),
+    h("td.number", {}, middle != null && [chart.curves && h("span.muted", {}, "at best "), h("b", {}, figure(chart.curves ? (chart.unit === "GB/s" ? high : low) : middle)), h("span.muted", {}, ` ${chart.unit}`)]),
     h("td.number.muted", {}, range),
     h("td", {}, shareBar(percent)),
     h("td.remarks-cell", {},

@@ -10,7 +10,7 @@ function bytes(size) {
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export function cellWords({ labels, curves, axis }, { src, dst, x }) {
-  const path = src === dst && src !== "all" ? `within ${labels[src]}` : `${labels[src]} → ${labels[dst]}`;
+  const path = src !== dst ? `${labels[src]} → ${labels[dst]}` : src === "all" ? "all together" : `within ${labels[src]}`;
   return curves && x !== null ? `${path}, ${axis ? `${axis}: ${x}` : bytes(x)}` : path;
 }
 

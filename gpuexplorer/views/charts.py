@@ -6,6 +6,7 @@ from statistics import median_low
 
 from gpuexplorer.core.ceilings import Router
 from gpuexplorer.core.ends import end_order, gpu_index
+from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Cell, Convention, Measurement, ProbeInfo, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.routes import Route
@@ -143,12 +144,13 @@ def charts_of(snapshot: Snapshot, router: Router) -> list[Chart]:
 
 
 def by_interest(charts: Sequence[Chart]) -> list[Chart]:
-    """Charts with figures first; of those, plain one-way copies and large matrices lead."""
+    """Charts with figures first; of those, direct one-way copies and large matrices lead."""
 
-    def interest(chart: Chart) -> tuple[bool, bool, int]:
+    def interest(chart: Chart) -> tuple[bool, bool, bool, int]:
         looks = Counter(map(chart.look, range(len(chart.cells))))
         attempted = len(chart.cells) - looks[Status.UNSUPPORTED] - looks[Status.CANCELLED]
         plain = chart.convention is Convention.ONE_WAY and not chart.probe.contended
-        return attempted > 0, attempted > 1 and (plain or chart.is_curve), attempted
+        direct = any(cell.engine != Engine.STAGED for cell in chart.cells)
+        return attempted > 0, attempted > 1 and (plain or chart.is_curve), direct, attempted
 
     return sorted(charts, key=interest, reverse=True)

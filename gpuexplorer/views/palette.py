@@ -5,8 +5,8 @@ from gpuexplorer.core.measurement import Origin, Status
 # Viridis, reversed and without its darkest end. It darkens steadily, so it survives colour blindness and grey print.
 SLOW_TO_FAST = ("#fde725", "#addc30", "#5ec962", "#28ae80", "#21918c", "#2c728e", "#3b528b")
 
-# Okabe and Ito's set for colour-blind readers.
-LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+# Okabe and Ito's set for colour-blind readers, with its black and yellow shifted to read in both themes.
+LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#888888", "#d8c818")
 
 PENDING = "pending"
 OFF_SCALE = "off scale"  # a figure that would wash out the others, or that has no per cent

@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
+
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.views import palette
 from gpuexplorer.views.charts import by_interest
+from gpuexplorer.views.exhibits import Exhibit, curve_exhibits, inside_exhibits
 from gpuexplorer.views.summary import method_data, summary_data
 from gpuexplorer.views.survey import Survey
 from gpuexplorer.views.topology import topology_payload
@@ -25,16 +28,26 @@ class Panel:
     needs_kernel: bool = False
 
 
+def _drawing(survey: Survey) -> dict[str, Any] | None:
+    return topology_payload(survey.completed) if survey.completed.parts else None
+
+
+def _plain(exhibits: list[Exhibit]) -> Any:
+    return msgspec.to_builtins(exhibits) or None
+
+
 PANELS = {
     panel.name: panel
     for panel in (
         Panel("source", "", needs_kernel=True),
         Panel("run", "", needs_kernel=True),
-        Panel("topology", "Topology", lambda survey: topology_payload(survey.completed), "left"),
+        Panel("topology", "Topology", _drawing, "left"),
         Panel("heatmap", "", column="right"),
         Panel("traffic", "Live traffic", needs_kernel=True),
         Panel("summary", "Summary", summary_data),
         Panel("results", "Results"),
+        Panel("curves", "Size and SM count", lambda survey: _plain(curve_exhibits(survey.snapshot))),
+        Panel("inside", "Inside the processor", lambda survey: _plain(inside_exhibits(survey.snapshot))),
         Panel("code", "In Python", needs_kernel=True),
         Panel("method", "Method", method_data),
     )
@@ -67,6 +80,7 @@ def scene(survey: Survey, panels: Iterable[Panel]) -> dict[str, Any]:
         "palette": {
             "looks": {str(look): style for look, style in palette.LOOKS.items()},
             "lines": palette.LINES,
+            "latency": palette.scale_for("cycles"),
             "origins": {str(origin): colour for origin, colour in palette.ORIGIN_COLOURS.items()},
         },
         "panels": [

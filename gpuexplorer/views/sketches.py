@@ -84,7 +84,7 @@ def _draw_key(sketch: Sketch, chart: Chart, shades: list[str], high: float | Non
     x, y = _LEFT, sketch.height
     if high is not None:
         for at, shade in enumerate(shades[::2]):
-            sketch.box(shade, x + at * 4, y, 4, 9)
+            sketch.box(shade, x + at * 4, y, 4.8, 9)
         sketch.labels += [Label(x - 6, y + 8, "0", "end"), Label(x + 106, y + 8, format_figure(high), "start")]
         x += 150
     for look in sorted({chart.look(at) for at in range(len(chart.cells))} - {Status.OK}):
@@ -123,7 +123,7 @@ def _draw_curves(sketch: Sketch, chart: Chart) -> None:
         colour = LINES[at % len(LINES)]
         sketch.lines.append((colour, "M" + "L".join(f"{x_of(x):.1f} {y_of(y):.1f}" for x, y in curve)))
         if len(points) <= len(LINES):
-            sketch.labels.append(Label(_LEFT + 120 * (at % 3), _TOP - 24 + 13 * (at // 3), name, "start", colour))
+            sketch.labels.append(Label(110 * (at % 4), _TOP - 24 + 13 * (at // 4), name, "start", colour))
 
 
 def _scale(low: float, high: float, start: float, length: float, *, log: bool) -> Callable[[float], float]:

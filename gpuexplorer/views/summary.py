@@ -112,9 +112,10 @@ def _speed(candidate: tuple[Chart, Digest]) -> float:
 
 
 def _headline(label: str, chart: Chart, digest: Digest) -> Headline:
-    figure = format_figure((digest.high if chart.is_curve else digest.middle) or 0.0)
+    best = digest.high if chart.unit == "GB/s" else digest.low
+    figure = format_figure((best if chart.is_curve else digest.middle) or 0.0)
     if chart.is_curve:
-        detail = f"at most; {range_words(digest)} by {chart.probe.axis or 'size'}"
+        detail = f"at best; {range_words(digest)} by {chart.probe.axis or 'size'}"
     elif digest.slowest:
         detail = f"median of {range_words(digest)}; slowest {digest.slowest}"
     else:

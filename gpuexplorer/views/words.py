@@ -16,7 +16,10 @@ _SERIES = {
     **{f"{verb}1": "first direction" for verb in ("read", "write")},
     **{f"{verb}2": "second direction" for verb in ("read", "write")},
 }
-_ENGINES: dict[str | None, str] = {str(engine): words for engine, words in ENGINE_WORDS.items()}
+_ENGINES: dict[str | None, str] = {
+    str(engine): words for engine, words in ENGINE_WORDS.items() if engine is not Engine.STAGED
+}
+_VERBS: dict[str | None, str] = {Engine.READ_ONLY: "read", Engine.WRITE_ONLY: "wrote"}
 
 
 def end_label(end: str) -> str:
@@ -64,25 +67,26 @@ def copy_sentence(cell: Cell, probe: ProbeInfo) -> str:
         return (
             f"One thread of {dst} followed a chain of pointers through {f'{size} of ' * bool(cell.size_bytes)}{memory}."
         )
-    if convention in (Convention.BUS, Convention.ALGORITHM):
-        return f"The ranks ran a collective on {size}."
-    if convention is Convention.DUPLEX_SUMMED:
+    if convention is Convention.ROUND_TRIP:
+        return f"A signal went from {src} to {dst} and back."
+    if cell.src == cell.dst == ALL and cell.engine != Engine.MULTICAST:
+        return f"All took part at once, with {size if cell.size_bytes else 'their data'}."
+    if convention is Convention.DUPLEX_SUMMED and cell.src != cell.dst:
         path = f"each way between {src} and {dst}"
     else:
         path = f"within {src}" if cell.src == cell.dst != ALL else f"from {src} to {dst}"
     loops = cell.loops if isinstance(cell, Measurement) else None
+    detour = " through host memory" if cell.engine == Engine.STAGED else ""
     repeats = f", {loops} times in each sample" if loops and loops > 1 else ""
-    issuer = _issuer(cell)
-    return f"{issuer} copied {size} {path}{repeats}." if issuer else f"The tool sent {size} {path}{repeats}."
+    return f"{_issuer(cell)} {_VERBS.get(cell.engine, 'copied')} {size} {path}{detour}{repeats}."
 
 
 def _place(end: str, placeholder: str) -> str:
     return {HOST: "host memory", ALL: "all GPUs"}.get(end, placeholder)
 
 
-def _issuer(cell: Cell) -> str | None:
+def _issuer(cell: Cell) -> str:
     if cell.initiator is None:
-        return None
+        return "The tool"
     who = {cell.dst: "{dst}", cell.src: "{src}", ALL: "each GPU"}.get(cell.initiator, end_label(cell.initiator))
-    engine = "driver" if cell.engine == Engine.STAGED else _ENGINES.get(cell.engine)
-    return f"The {engine} of {who}" if engine else who[0].upper() + who[1:]
+    return f"The {_ENGINES[cell.engine]} of {who}" if cell.engine in _ENGINES else who

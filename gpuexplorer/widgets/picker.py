@@ -19,6 +19,7 @@ def picker_data(topology: Topology) -> dict[str, Any]:
     has_gpus = any(not gpu.unusable for gpu in topology.gpus)
     deeper = [probe for probe in PROBES.values() if has_gpus and not probe.ranks]
     families: dict[str, Sequence[Probe | Study]] = {
+        "Across ranks": [probe for probe in PROBES.values() if probe.ranks and len(topology.ranks) > 1],
         "Standard": default_probes(has_gpus=has_gpus),
         "More kernels": [probe for probe in deeper if isinstance(probe, Probe) and probe.deep],
         "Studies": [probe for probe in deeper if isinstance(probe, Study)],

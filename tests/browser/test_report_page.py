@@ -32,6 +32,8 @@ def test_cells_and_devices_select_each_other(page, show):
     assert page.locator(".gx-panel").first.get_attribute("data-panel") == "summary"
     click_cell(plot, 1, 4)
     expect(page.locator(".gx-card")).to_contain_text("12 NVLinks")
+    page.mouse.move(0, 0)
+    expect(page.locator(".gx-tip")).to_be_hidden()
     lit = page.locator(".gx-topo-gpu.gx-topo-lit").evaluate_all("nodes => nodes.map(node => node.dataset.key)")
     assert lit == ["gpu1", "gpu4"]
     for src, dst, words in (("gpu6", "gpu2", "GPU 6 → GPU 2"), ("numa0", "gpu3", "host → GPU 3")):

@@ -1,0 +1,39 @@
+"""The data of the findings panel. widgets/findings-panel.js is its reader."""
+
+from collections import defaultdict
+from typing import Any
+
+from gpuexplorer.analysis.diagnosis import Finding
+from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.verdicts import VERDICT_COLOURS
+
+
+def findings_data(survey: Survey) -> dict[str, Any]:
+    diagnosis = survey.diagnosis
+    positions: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for position, link in enumerate(survey.completed.links):
+        positions[link.a, link.b].append(position)
+    return {
+        "verdict": diagnosis.verdict,
+        "headline": diagnosis.headline,
+        "colours": VERDICT_COLOURS,
+        "checked": diagnosis.checked,
+        "unchecked": diagnosis.unchecked,
+        "findings": [_finding(each, [at for ends in each.links for at in positions[ends]]) for each in diagnosis],
+    }
+
+
+def _finding(finding: Finding, links: list[int]) -> dict[str, Any]:
+    """Its cells go as pairs of ends. Most probes have the same pairs, so each set of pairs is sent once."""
+    by_chart: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for probe, series, src, dst, *_ in finding.cells:
+        by_chart[probe, series].append(f"{src} {dst}")
+    pair_sets: dict[frozenset[str], int] = {}
+    charts = [(*chart, pair_sets.setdefault(frozenset(pairs), len(pair_sets))) for chart, pairs in by_chart.items()]
+    fields = ("code", "severity", "subjects", "title", "evidence", "cause", "confirm")
+    return {
+        **{field: getattr(finding, field) for field in fields},
+        "links": links,
+        "charts": charts,
+        "pairSets": [sorted(pairs) for pairs in pair_sets],
+    }
