@@ -1,0 +1,125 @@
+import ctypes
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuexplorer import ExplorerError
+from gpuexplorer.buffers import CollectiveDeviceBuffer, CommunicationBuffer, DeviceArray, DeviceBlock, thread_group
+from gpuexplorer.buffers.view import view_of
+from gpuexplorer.drivers import dlpack
+from tests.buffers.on_a_gpu import GpuTests, assert_same_cells, on_gpu, random_block
+
+
+class TestOnTheFakeGpu(GpuTests):
+    pass
+
+
+def test_memory_is_freed_with_its_owner_or_its_last_view(fake):
+    with DeviceBlock(8, 8) as block, CommunicationBuffer.from_copy(block, "copy_to_host"):
+        view = block.interior
+        assert len(fake.pinned) == 1
+    block.close()
+    assert (len(fake.allocations), fake.pinned) == (1, {})
+    assert_array_equal(view.get(), 0)
+    del view
+    assert fake.allocations == fake.streams == {}
+
+
+def test_a_collective_buffer_is_freed_by_close_and_never_by_collection(fake):
+    for closes in (True, False):
+        buffer = CollectiveDeviceBuffer(comm=thread_group(1)[0])
+        buffer.allocate("single_process", 10)
+        address = buffer.address
+        if closes:
+            buffer.close()
+        del buffer
+        gc.collect()
+        assert (address not in fake.allocations) == closes
+
+
+def test_an_asynchronous_copy_does_not_wait(fake):
+    host = random_block((5, 4), "strided")
+    block = host.as_device()
+    fake.calls.clear()
+    block.copy_from(host, asynchronous=True)
+    copied = block.as_host(asynchronous=True)
+    assert "cuStreamSynchronize" not in fake.calls
+    assert_same_cells(copied, host)
+
+
+def test_a_lent_stream_is_used_and_left_alive(fake):
+    lender = DeviceBlock(4)
+    with DeviceBlock(4, stream=lender.stream) as block:
+        assert block.interior.__cuda_array_interface__["stream"] == lender.stream
+    assert list(fake.streams) == [lender.stream]
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "strided"])
+def test_a_face_of_a_vector_field_is_one_copy(fake, layout):
+    block = DeviceBlock(6, 5, 4, padding=1, dtype=("f4", 3), layout=layout)
+    for dim in range(3):
+        fake.calls.clear()
+        block.exchange_halos(dim, upper=block)
+        assert sum(name.startswith("cuMemcpy") for name in fake.calls) == 2
+
+
+@pytest.mark.parametrize(("fake", "staged"), [({}, False), ({"peer_access": False}, True)], indirect=["fake"])
+def test_gpus_that_are_not_peers_copy_through_the_host(fake, staged):
+    array = on_gpu(np.zeros(9), 0)
+    array[...] = on_gpu(np.arange(9.0), 1)
+    assert ("cuMemHostAlloc" in fake.calls) == staged
+    assert_array_equal(array.get(), np.arange(9.0))
+
+
+@pytest.mark.parametrize("fake", [{"peer_access": False}], indirect=True)
+def test_every_thread_hears_that_the_gpus_are_not_peers(fake):
+    def work(member):
+        with CollectiveDeviceBuffer(comm=member, device=member.rank) as buffer:
+            with pytest.raises(ExplorerError, match="cannot address the memory"):
+                buffer.allocate("single_process", 8)
+            return buffer.protocol
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(work, thread_group(2))) == ["empty", "empty"]
+    assert fake.allocations == {}
+
+
+@pytest.mark.parametrize("options", [{}, {"max_version": (1, 0)}])
+def test_a_capsule_names_the_gpu_and_the_strides(fake, options):
+    array = DeviceArray((4, 6), "int16", device=1)[1:, ::2]
+    capsule = array.__dlpack__(**options)
+    assert dlpack.describe(capsule) == {
+        "data": (array.address, False),
+        "shape": (3, 3),
+        "strides": (12, 4),
+        "typestr": "<i2",
+    }
+    assert list((ctypes.c_int32 * 2).from_address(ctypes.addressof(dlpack._tensor(capsule)) + 8)) == [2, 1]
+
+
+def test_the_default_device_is_the_callers_current_gpu(fake):
+    with view_of(DeviceArray(1, device=1)).memory:
+        assert DeviceBlock(3).device == 1
+    assert DeviceBlock(3).device == 0
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda: DeviceArray(4, device=2), "no GPU 2: CUDA sees 2"),
+        (lambda: DeviceBlock(4, device="cuda:0"), "GPU's number"),
+        (lambda: DeviceArray(1 << 40), "OUT_OF_MEMORY"),
+        (lambda: np.asarray(DeviceArray(4)), "is on gpu0"),
+        (lambda: DeviceArray(4)[4], "outside axis 0"),
+        (lambda: DeviceArray(4)[[0, 1]], "Only whole numbers"),
+        (lambda: DeviceArray(4).__setitem__(..., DeviceArray(5)), "Cannot copy uint8 of shape"),
+        (lambda: CommunicationBuffer(4, "pipelined", device=0).send(0, data=DeviceArray(4, device=1)), "on gpu1"),
+        (lambda: CommunicationBuffer.from_copy(DeviceArray(4), "host"), "for host memory"),
+    ],
+)
+def test_mistakes_are_named(fake, mistake, complaint):
+    with pytest.raises(ExplorerError, match=complaint):
+        mistake()

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.buffers.ranks import run_scenarios
+
+
+@pytest.mark.parametrize("place", ["host", "fake"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("default_protocol", "messages", "wrong_sizes"),
+        ("wrapper", "halos"),
+        ("ipc", "scopes", "disagreements", "absence"),
+    ],
+    ids=["messages", "wrapper and halos", "collective"],
+)
+def test_four_real_ranks(place, names):
+    if place == "fake":
+        pytest.importorskip("cuda.bindings")
+    run_scenarios(4, place, *names)

@@ -1,0 +1,24 @@
+"""Two ranks on the first GPU. Under a CUDA-aware MPI, the same scenarios also take the direct routes."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.buffers.ranks import run_scenarios
+
+pytestmark = pytest.mark.gpu
+
+
+def test_messages_the_wrapper_and_halos():
+    print(run_scenarios(2, "gpu", "default_protocol", "messages", "wrapper", "halos", timeout_s=40))
+
+
+def test_ipc():
+    print(run_scenarios(2, "gpu", "ipc", "scopes", "disagreements", "wrong_sizes", timeout_s=40))
+
+
+@pytest.mark.parametrize("library", ["nccl", "nvshmem"])
+def test_library(library):
+    if not find_spec(library):
+        pytest.skip(f"the {library} extra is not installed")
+    print(run_scenarios(2, "gpu", library, timeout_s=40))
