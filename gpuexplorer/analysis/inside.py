@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Sequence
 from statistics import median
 
-import numpy as np
-
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.record import Record
 
 _FLATNESS = 1.08  # the most by which neighbours on a plateau differ
-_LEAST_STEP = 1.35  # plateaus closer than this are one level; address translation alone adds less
+# Plateaus closer than this are one level. With a CPU's small pages, address translation alone makes steps.
+_LEAST_STEP_ON_GPU, _LEAST_STEP_ON_CPU = 1.2, 1.6
 _LEAST_SPAN = 1.3  # of a plateau's last size over its first; anything shorter is part of a slope
-ALIKE_CORRELATION = 0.95
+ALIKE_CORRELATION = 0.99
 
 
 class Level(Record, frozen=True):
@@ -31,15 +30,17 @@ def cache_levels(cells: Iterable[Measurement]) -> list[Level]:
             runs[-1].append((size_bytes, latency))
         else:
             runs.append([(size_bytes, latency)])
+    on_gpu = any(cell.dst.startswith("gpu") for cell in measured)
+    least_step = _LEAST_STEP_ON_GPU if on_gpu else _LEAST_STEP_ON_CPU
     plateaus: list[list[tuple[int, float]]] = []
     for run in (run for run in runs if run[-1][0] >= _LEAST_SPAN * run[0][0]):
-        if plateaus and _latency(run) < _LEAST_STEP * _latency(plateaus[-1]):
+        if plateaus and _latency(run) < least_step * _latency(plateaus[-1]):
             plateaus[-1] += run
         else:
             plateaus.append(run)
     if len(plateaus) < 2:
         return []
-    names = _names(len(plateaus), on_gpu=measured[0].dst.startswith("gpu"))
+    names = _names(len(plateaus), on_gpu=on_gpu)
     return [Level(name, _latency(run), run[0][0], run[-1][0]) for name, run in zip(names, plateaus, strict=True)]
 
 
@@ -58,6 +59,8 @@ def sm_groups(cells: Sequence[Measurement]) -> list[list[int]]:
     """Positions of cells whose SMs find the same lines near and far. Like groups come next to each other."""
     if not cells:
         return []
+    import numpy as np  # here, so that a headless run does not wait for it
+
     profiles = np.array([cell.profile for cell in cells])
     centred = profiles - profiles.mean(axis=1, keepdims=True)  # an SM's own distance from the cache is no pattern
     directions = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)

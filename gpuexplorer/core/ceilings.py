@@ -52,7 +52,8 @@ class Router:
         if ALL in (src, dst):
             return None if src == dst else self._fan(cell, src, dst)
         if src == dst:
-            return self._local(src, cell.size_bytes, counted_twice=convention is Convention.DUPLEX_SUMMED)
+            all_traffic = convention is Convention.DUPLEX_SUMMED or cell.engine in (Engine.READ_ONLY, Engine.WRITE_ONLY)
+            return self._local(src, cell.size_bytes, all_traffic=all_traffic)
         ends = [(src, dst), (dst, src)] if convention is Convention.DUPLEX_SUMMED else [(src, dst)]
         paths = [self._path(a, b, cell) for a, b in ends]
         known = [path for path in paths if path]
@@ -80,14 +81,17 @@ class Router:
             issuer, owner = owner, issuer
         return self._topology.can_access(issuer, owner) is False
 
-    def _local(self, part_id: str, size_bytes: int | None, *, counted_twice: bool) -> Route:
+    def _local(self, part_id: str, size_bytes: int | None, *, all_traffic: bool) -> Route:
         gpu = self._topology.parts[part_id]
-        words, peak_gbps = f"the memory of {part_id}, which a copy both reads and writes", None
+        words, peak_gbps = (
+            f"the memory of {part_id}{'' if all_traffic else ', which a copy both reads and writes'}",
+            None,
+        )
         if isinstance(gpu, Gpu) and size_bytes and size_bytes <= (l2_bytes(gpu) or 0):
             words = f"the L2 cache of {part_id}, which can hold the data"
         elif isinstance(gpu, Gpu):
             peak_gbps = memory_peak_gbps(gpu)
-        return Route((part_id,), (), (), words, peak_gbps and peak_gbps / (1 if counted_twice else 2))
+        return Route((part_id,), (), (), words, peak_gbps and peak_gbps / (1 if all_traffic else 2))
 
     def _fan(self, cell: Cell, src: str, dst: str) -> Route | None:
         subject = dst if src == ALL else src

@@ -40,6 +40,10 @@ class EngineSpec(Row, frozen=True):
 
 class MemorySpec(Row, frozen=True):
     gpu_share: float
+    gpu_one_way_share: float
+    gpu_clock_ghz: float
+    sm_gbps: float
+    pageable_gbps: float
     gpu_l2_speedup: float
     gpu_l1_bytes: int
     gpu_latencies_ns: tuple[float, ...]
@@ -80,6 +84,7 @@ class GpuSpec(Row, frozen=True):
     nvlinks: int = 0  # that are always wired; an optional bridge does not count
     board: Literal["hgx", "switch", "rack", "mesh"] | None = None
     c2c_links: int = 0
+    sm_count: int | None = None
 
 
 class HardwareTable(Record, frozen=True):

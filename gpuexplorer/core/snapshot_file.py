@@ -36,6 +36,8 @@ def _check_names(snapshot: Snapshot) -> None:
     topology = snapshot.topology
     if len(topology.gpus) > MAX_GPUS:
         raise ExplorerError(f"This snapshot has {len(topology.gpus):,} GPUs; the limit is {MAX_GPUS:,}.")
+    if odd := [gpu.index for gpu in topology.gpus if not 0 <= gpu.index < MAX_GPUS]:
+        raise ExplorerError(f"This snapshot has a GPU numbered {odd[0]}; numbers run from 0 to {MAX_GPUS - 1}.")
     parts: tuple[Part, ...] = (*topology.gpus, *topology.numa_nodes, *topology.nics, *topology.bridges)
     if repeated := [name for name, count in Counter(part.id for part in parts).items() if count > 1]:
         raise ExplorerError(f"This snapshot is damaged: it lists {repeated[0]} twice.")

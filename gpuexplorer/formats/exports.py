@@ -15,7 +15,7 @@ __all__ = ["ExportFormat", "export", "rendered", "to_csv", "to_nvbandwidth_json"
 
 _CSV_COLUMNS = (
     *("probe", "series", "src", "dst", "initiator", "engine", "size_bytes", "value", "unit"),
-    *("status", "reason", "origin", "spread", "loops", "note"),
+    *("status", "reason", "origin", "spread", "loops", "note", "step", "placement", "shared_gpu"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

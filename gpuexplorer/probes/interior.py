@@ -6,6 +6,7 @@ from gpuexplorer.core.experiment import Chase, Engine, SmMap, Transfer
 from gpuexplorer.core.measurement import Convention, ProbeInfo
 from gpuexplorer.core.units import KIB
 from gpuexplorer.probes.job import Job
+from gpuexplorer.probes.obstacles import UNKNOWN_SMS
 from gpuexplorer.probes.presets import CHAIN_STRIDE_BYTES
 from gpuexplorer.probes.study_parts import Setting, gpu_study
 
@@ -30,7 +31,7 @@ def _sm_map_jobs(setting: Setting) -> Iterator[Job]:
     for gpu in setting.gpus:
         loads = Transfer(gpu.id, gpu.id, gpu.id, Engine.SM, 0)
         if gpu.unusable or not gpu.sm_count:
-            yield Job(None, ((setting.cell(loads, "cycles"), ()),), gpu.unusable or "Its number of SMs is unknown.")
+            yield Job(None, ((setting.cell(loads, "cycles"), ()),), gpu.unusable or UNKNOWN_SMS)
             continue
         rows = ((sm, tuple(range(sm * _LINES, (sm + 1) * _LINES))) for sm in range(gpu.sm_count))
         cells = tuple((setting.cell(loads, "cycles", step=sm), figures) for sm, figures in rows)

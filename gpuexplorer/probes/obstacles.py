@@ -7,6 +7,7 @@ from gpuexplorer.probes.catalogue import STAGED_PROBE
 
 NO_GPU = "There is no GPU."
 ONE_GPU = "It needs two or more GPUs."
+UNKNOWN_SMS = "Its number of SMs is unknown."
 
 
 def obstacle(topology: Topology, transfer: Transfer) -> str | None:

@@ -11,6 +11,7 @@ from gpuexplorer.core.experiment import Aggregate, Copies, Engine, Kernel, Trans
 from gpuexplorer.core.measurement import Convention, ProbeInfo
 from gpuexplorer.core.units import KIB, MIB
 from gpuexplorer.probes.job import Job, Study
+from gpuexplorer.probes.obstacles import UNKNOWN_SMS
 from gpuexplorer.probes.study_parts import Setting, gpu_study
 from gpuexplorer.probes.wording import ENGINE_WORDS
 
@@ -59,7 +60,9 @@ def _size_jobs(path: str, engine: Engine, setting: Setting) -> Iterator[Job]:
 
 def _sm_count_jobs(path: str, setting: Setting) -> Iterator[Job]:
     for transfer in _transfers(path, Engine.SM, setting):
-        sm_count = setting.topology.gpu(gpu_index(transfer.initiator) or 0).sm_count or _SM_COUNTS[-1]
+        if not (sm_count := setting.topology.gpu(gpu_index(transfer.initiator) or 0).sm_count):
+            yield Job(None, ((setting.cell(replace(transfer, size_bytes=0)), ()),), UNKNOWN_SMS)
+            continue
         for sms in [*(count for count in _SM_COUNTS if count < sm_count), sm_count]:
             copies = setting.sized(replace(transfer, kernel=Kernel.STRIDED, sms=sms))
             yield setting.job(replace(copies, loops=setting.options.loops or 1), step=sms)

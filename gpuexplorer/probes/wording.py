@@ -106,7 +106,7 @@ def _company(probe: Probe) -> str:
 
 
 def _is_misnamed(probe: Probe) -> bool:
-    return "_read_" in probe.name and not probe.pulled
+    return probe.nvbandwidth and "_read_" in probe.name and not probe.pulled
 
 
 def _caveat(probe: Probe) -> str:

@@ -151,6 +151,6 @@ def by_interest(charts: Sequence[Chart]) -> list[Chart]:
         attempted = len(chart.cells) - looks[Status.UNSUPPORTED] - looks[Status.CANCELLED]
         plain = chart.convention is Convention.ONE_WAY and not chart.probe.contended
         direct = any(cell.engine != Engine.STAGED for cell in chart.cells)
-        return attempted > 0, attempted > 1 and (plain or chart.is_curve), direct, attempted
+        return attempted > 0, attempted > 1 and (plain or chart.is_curve) and not chart.probe.axis, direct, attempted
 
     return sorted(charts, key=interest, reverse=True)

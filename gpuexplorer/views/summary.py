@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from gpuexplorer.core.ends import HOST, gpu_index
+from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Convention, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot, Source
@@ -102,6 +103,8 @@ def _headline_label(chart: Chart) -> str | None:
     if chart.is_curve or chart.probe.contended or chart.convention not in (Convention.ONE_WAY, Convention.CHASE):
         return None
     cell = next((cell for cell in chart.cells if cell.src != cell.dst), chart.cells[0])
+    if cell.engine in (Engine.READ_ONLY, Engine.WRITE_ONLY):  # not copies, so twice as fast
+        return None
     src, dst = (HOST if end == HOST else "" if gpu_index(end) is None else "gpu" for end in (cell.src, cell.dst))
     return _HEADLINES.get((src, "itself" if cell.src == cell.dst else dst, chart.unit))
 

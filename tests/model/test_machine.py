@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 import gpuexplorer as gx
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.experiment import Chase
+from gpuexplorer.core.experiment import Chase, SmMap
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
@@ -159,9 +159,9 @@ def test_a_link_known_only_by_its_speed_is_modelled_and_can_be_trained_down():
     assert values(stated, TO_GPU, faults=["pcie-width:gpu0:8"])["host", "gpu0"] == pytest.approx(6.3, abs=0.1)
 
 
-def test_an_experiment_of_another_kind_is_unsupported():
+def test_the_map_of_sms_is_not_modelled():
     with pytest.raises(UnsupportedError, match="real machine"):
-        next(open_model("dgx-h100").measure(object(), Sampling(1, 1)))
+        next(open_model("dgx-h100").measure(SmMap("gpu0", 64), Sampling(1, 1)))
 
 
 def test_stated_peer_access_outranks_the_table():

@@ -130,6 +130,7 @@ class _Assembly:
             numa_node=node.index,
             cpu_affinity=node.cpus,
             compute_capability=spec.compute_capability or None,
+            sm_count=spec.sm_count,
             memory_bytes=spec.memory_gib * GIB or None,
             l2_bytes=round(spec.l2_mib * MIB) or None,
             c2c=c2c,

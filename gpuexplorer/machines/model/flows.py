@@ -1,5 +1,6 @@
 """What a transfer asks of each link and memory that it touches."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -14,7 +15,12 @@ from gpuexplorer.core.sharing import Costs, solo_gbps
 from gpuexplorer.machines.model.blueprint import Blueprint
 from gpuexplorer.machines.model.wiring import Wiring
 
-_ENGINE_ROWS = {Engine.CE: "ce", Engine.STAGED: "staged", Engine.CPU: "cpu"}  # every other engine is a kernel
+_ENGINE_ROWS = {
+    Engine.CE: "ce",
+    Engine.PAGEABLE: "ce",
+    Engine.STAGED: "staged",
+    Engine.CPU: "cpu",
+}  # every other engine is a kernel
 _SHARE_OF_UNLISTED_LINK = 0.85
 
 _Costs = defaultdict[Hashable, float]
@@ -37,14 +43,24 @@ class Flows:
         slowdown, payload_bytes = 1.0, float(transfer.size_bytes)
         if transfer.group:
             self._add_multicast(costs, src, transfer.group, engine)
+        elif transfer.engine in (Engine.READ_ONLY, Engine.WRITE_ONLY):
+            costs[src] = 1 / (self._blueprint.memory_peaks_gbps[src] * self._table.memory.gpu_one_way_share)
         else:
             dst = self._wiring.place(transfer.dst, transfer.initiator)
             slowdown = self._add_copy(costs, src, dst, transfer, engine)
             if transfer.engine is Engine.SPLIT_WARP:
                 self._add_copy(costs, dst, src, transfer, engine)
                 payload_bytes /= 2
-        costs[name] = slowdown / solo_gbps(costs) + engine.startup_us * 1000 / payload_bytes
+        costs[name] = (
+            max(slowdown / solo_gbps(costs), 1 / self._issue_gbps(transfer)) + engine.startup_us * 1000 / payload_bytes
+        )
         return costs
+
+    def _issue_gbps(self, transfer: Transfer) -> float:
+        """The most that whatever drives the copy can feed it."""
+        if transfer.engine is Engine.PAGEABLE:
+            return self._table.memory.pageable_gbps
+        return self._table.memory.sm_gbps * (transfer.sms or math.inf)
 
     def _add_copy(self, costs: _Costs, src: str, dst: str, transfer: Transfer, engine: EngineSpec) -> float:
         """Returns how many times slower than its links and memories the copy runs, even alone."""

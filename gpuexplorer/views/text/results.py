@@ -10,6 +10,7 @@ from rich.text import Text
 from gpuexplorer.core.measurement import SHARED_SAMPLES_NOTE, Measurement, ProbeInfo, Status
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import format_bytes
+from gpuexplorer.views.exhibits import curve_exhibits, inside_exhibits
 from gpuexplorer.views.text.tables import matrix, plain, table
 
 _STATUS_STYLES = {Status.UNSUPPORTED: "dim", Status.CANCELLED: "dim", Status.FAILED: "red", Status.CORRUPT: "bold red"}
@@ -28,8 +29,9 @@ def results(snapshot: Snapshot, width: int) -> Iterator[RenderableType]:
         yield table(["probe", "data", "value", "unit", "spread", "origin"], rows, numeric=True)
         yield ""
     for cells in groups.values():
-        if len(cells) > 1 and any(each.status is not Status.UNSUPPORTED for each in cells):
+        if len(cells) > 1 and not cells[0].profile and any(each.status is not Status.UNSUPPORTED for each in cells):
             yield from _probe_block(probes[cells[0].probe], cells, width)
+    yield from _readings(snapshot)
     yield from _reasons(snapshot.measurements)
     for note in snapshot.notes:
         yield plain(note)
@@ -43,9 +45,22 @@ def _probe_block(probe: ProbeInfo, cells: Sequence[Measurement], width: int) -> 
     if len({(each.src, each.dst) for each in cells}) == len(cells):
         yield from matrix("from \\ to", {(each.src, each.dst): _value(each) for each in cells}, width)
     else:
-        rows = ([f"{c.src} → {c.dst}", format_bytes(c.size_bytes or 0), _value(c), _spread(c)] for c in cells)
-        yield table(["data", "size", first.unit, "spread"], rows, numeric=True)
+        columns = {(_place(each), f"{each.src} → {each.dst}"): _value(each) for each in cells}
+        yield from matrix(probe.axis or "size", columns, width, sort=False)
     yield ""
+
+
+def _place(cell: Measurement) -> str:
+    return format_bytes(cell.size_bytes or 0) if cell.step is None else str(cell.step)
+
+
+def _readings(snapshot: Snapshot) -> Iterator[RenderableType]:
+    """What was read from sweeps and latency curves."""
+    for exhibit in (*curve_exhibits(snapshot), *inside_exhibits(snapshot)):
+        if exhibit.rows:
+            yield plain(f"{exhibit.subject}: {exhibit.title} ({', '.join(exhibit.origins)})", "bold")
+            yield table(exhibit.headings, exhibit.rows, numeric=True)
+            yield ""
 
 
 def _value(measurement: Measurement) -> Text:

@@ -24,9 +24,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numeric:
     return result
 
 
-def matrix(corner: str, cells: dict[tuple[str, str], Text], width: int) -> Iterator[Table]:
+def matrix(corner: str, cells: dict[tuple[str, str], Text], width: int, *, sort: bool = True) -> Iterator[Table]:
     """Rows against columns, in as many blocks of columns as the terminal's width demands."""
-    rows, columns = (sorted({key[axis] for key in cells}, key=_gpus_first) for axis in (0, 1))
+    rows, columns = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
+    if sort:
+        rows, columns = sorted(rows, key=_gpus_first), sorted(columns, key=_gpus_first)
     column_width = 2 + max([*map(len, columns), *map(len, cells.values())])
     in_a_block = max(1, (width - max(map(len, [corner, *rows]))) // column_width)
     for start in range(0, len(columns), in_a_block):
