@@ -4,7 +4,8 @@ Every call leaves the caller's current GPU as it was.
 """
 
 import ctypes
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -61,6 +62,20 @@ class GpuMemory:
         with self:
             call("cuMemcpyAsync", dst, src, size_bytes, stream)
             call("cuStreamSynchronize", stream)
+
+    def prepared_copy(self, dst: int, src: int, size_bytes: int, stream: int) -> Callable[[], None]:
+        """`copy_now` for many uses, with its arguments converted once."""
+        queue, context = driver.CUstream(stream), int(self._context)
+        copy = partial(call, "cuMemcpyAsync", driver.CUdeviceptr(dst), driver.CUdeviceptr(src), size_bytes, queue)
+
+        def run() -> None:
+            if int(call("cuCtxGetCurrent")) == context:
+                copy()
+                call("cuStreamSynchronize", queue)
+            else:
+                self.copy_now(dst, src, size_bytes, stream)
+
+        return run
 
     def copy_box(self, dst: int, src: int, box: Box, stream: int) -> None:
         request = driver.CUDA_MEMCPY3D()

@@ -160,7 +160,7 @@ def test_a_link_known_only_by_its_speed_is_modelled_and_can_be_trained_down():
 
 
 def test_the_map_of_sms_is_not_modelled():
-    with pytest.raises(UnsupportedError, match="real machine"):
+    with pytest.raises(UnsupportedError, match="no floor plan"):
         next(open_model("dgx-h100").measure(SmMap("gpu0", 64), Sampling(1, 1)))
 
 
