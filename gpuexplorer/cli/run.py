@@ -1,13 +1,26 @@
 """`gpuexplorer run`."""
 
 import re
+import signal
+import time
 import warnings
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuexplorer.cli.terminal import FaultsOption, MachineOption, show, stderr, stdout
+from gpuexplorer.cli.job import join_job
+from gpuexplorer.cli.terminal import (
+    AloneOption,
+    FaultsOption,
+    LauncherOption,
+    MachineOption,
+    RanksOption,
+    show,
+    stderr,
+    stdout,
+)
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.files import require_writable
 from gpuexplorer.core.units import parse_bytes
@@ -16,6 +29,8 @@ from gpuexplorer.views.text.tables import plain
 if TYPE_CHECKING:
     from gpuexplorer.core.snapshot import Snapshot
     from gpuexplorer.engine.run import Run
+
+_CHECKPOINT_INTERVAL_S = 1.0
 
 
 def run(
@@ -37,32 +52,45 @@ def run(
     gpus: Annotated[str | None, typer.Option(metavar="0,1", help="Use only these GPUs.")] = None,
     machine: MachineOption = None,
     faults: FaultsOption = None,
+    ranks: RanksOption = None,
+    launcher: LauncherOption = None,
+    alone: AloneOption = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the snapshot, or a .csv table.")] = None,
 ) -> None:
     """Measure the named probes, or all that suit the machine."""
-    from gpuexplorer.core.measurement import Status
     from gpuexplorer.engine.connection import open_connection
-    from gpuexplorer.formats.exports import export
     from gpuexplorer.probes.lookup import find_probes, names_with_prefix
+
+    surrounding = join_job(machine, faults, ranks, launcher, alone=alone)
+    with ExitStack() as opened:
+        if surrounding:
+            opened.enter_context(surrounding)
+        names = [*(tests or []), *(name for prefix in prefixes or [] for name in names_with_prefix(prefix))]
+        find_probes(names)
+        size_bytes, chosen_gpus = None if size is None else parse_bytes(size), _parse_gpus(gpus)
+        if output:
+            require_writable(output)
+        connection = surrounding or opened.enter_context(open_connection(machine, faults or (), ranks, launcher))
+        if connection.topology.ranks:  # how launchers and schedulers warn of the end
+            opened.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        started = connection.start(
+            *names,
+            preset=preset,
+            size_bytes=size_bytes,
+            samples=samples,
+            loops=loops,
+            statistic=statistic,
+            gpus=chosen_gpus,
+        )
+        # Before closing: a launcher kills the rest of a job, this process too, when one of its ranks ends badly.
+        _deliver(_watch(started, output if surrounding else None), output)
+
+
+def _deliver(snapshot: "Snapshot", output: Path | None) -> None:
+    from gpuexplorer.core.measurement import Status
+    from gpuexplorer.formats.exports import export
     from gpuexplorer.views.text.results import results
 
-    names = [*(tests or []), *(name for prefix in prefixes or [] for name in names_with_prefix(prefix))]
-    find_probes(names)
-    size_bytes, chosen_gpus = None if size is None else parse_bytes(size), _parse_gpus(gpus)
-    if output:
-        require_writable(output)
-    with open_connection(machine, faults or ()) as connection:
-        snapshot = _watch(
-            connection.start(
-                *names,
-                preset=preset,
-                size_bytes=size_bytes,
-                samples=samples,
-                loops=loops,
-                statistic=statistic,
-                gpus=chosen_gpus,
-            )
-        )
     console = stdout()
     # Saved first, so that a closed pipe loses nothing; shown even if saving fails.
     try:
@@ -83,24 +111,40 @@ def _parse_gpus(text: str | None) -> list[int] | None:
     return [int(number) for number in text.split(",")]
 
 
-def _watch(started: "Run") -> "Snapshot":
+def _watch(started: "Run", checkpoint: Path | None) -> "Snapshot":
+    """Show the progress. The finished cells are kept in `checkpoint` meanwhile, in case this process is killed."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    console = stderr()
+    from gpuexplorer.formats.exports import export
+
+    console, saved_s = stderr(), time.monotonic()
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
     try:
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("", total=len(started.cells))
             for cell, _ in zip(started.cells[1:], started, strict=False):
                 progress.update(task, advance=1, description=cell.probe)
+                if checkpoint and time.monotonic() - saved_s > _CHECKPOINT_INTERVAL_S:
+                    with suppress(ExplorerError):  # the last save reports it
+                        export(_unfinished(started.snapshot()), checkpoint)
+                    saved_s = time.monotonic()
     except KeyboardInterrupt:
         started.cancel()
     with warnings.catch_warnings(action="ignore"):  # the snapshot's own note tells of an interrupt
         return started.result()
 
 
+def _unfinished(snapshot: "Snapshot") -> "Snapshot":
+    from msgspec.structs import replace
+
+    return replace(snapshot, notes=(*snapshot.notes, "This was saved before the run had ended."))
+
+
 def _heading(snapshot: "Snapshot") -> str:
     (source,) = snapshot.sources
-    names = [gpu.name or "unnamed GPU" for gpu in snapshot.topology.gpus]
+    sharers = {rank.index for rank in snapshot.topology.ranks if rank.gpu_of != rank.index}
+    names = [gpu.name or "unnamed GPU" for gpu in snapshot.topology.gpus if gpu.index not in sharers]
     gpus = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)) or "no GPU"
+    if ranks := snapshot.topology.ranks:
+        gpus = f"{len(ranks)} ranks, {gpus}"
     return f"{source.label}: {gpus}; {source.options['preset']}, {source.origin} in {source.duration_s or 0:.1f} s"

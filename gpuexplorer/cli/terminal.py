@@ -16,6 +16,15 @@ FaultsOption = Annotated[
     list[str] | None,
     typer.Option("--fault", metavar="FAULT", help="Inject a fault into the model, such as pcie-width:gpu2:4."),
 ]
+RanksOption = Annotated[
+    int | None, typer.Option("--ranks", "-n", metavar="N", help="Start this many MPI ranks, each with one GPU.")
+]
+LauncherOption = Annotated[
+    str | None, typer.Option(metavar="COMMAND", help="What starts the ranks, such as 'srun -N 2'; by default mpiexec.")
+]
+AloneOption = Annotated[
+    bool, typer.Option("--alone", help="Under mpiexec or srun, work in each process apart instead of as one job.")
+]
 
 
 def stdout() -> Console:

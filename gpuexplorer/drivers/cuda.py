@@ -7,6 +7,7 @@ from cuda.bindings import driver
 
 from gpuexplorer.drivers.cuda_calls import call
 from gpuexplorer.drivers.cuda_virtual import VirtualMemory
+from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.drivers.nvrtc import cached_cubin
 
 
@@ -63,6 +64,19 @@ class Cuda:
     def free(self, address: int) -> None:
         call("cuMemFree", address)
 
+    def export_memory(self, address: int) -> bytes:
+        """An IPC handle of a whole allocation, for another process of this node."""
+        exported = call("cuIpcGetMemHandle", address)
+        return ctypes.string_at(exported.getPtr(), driver.CU_IPC_HANDLE_SIZE)
+
+    def open_memory(self, exported: bytes) -> int:
+        handle = driver.CUipcMemHandle()
+        ctypes.memmove(handle.getPtr(), exported, driver.CU_IPC_HANDLE_SIZE)
+        return int(call("cuIpcOpenMemHandle", handle, driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
+
+    def close_memory(self, address: int) -> None:
+        call("cuIpcCloseMemHandle", address)
+
     def allocate_pinned(self, size_bytes: int) -> int:
         """Page-locked host memory that every GPU can address."""
         return int(call("cuMemHostAlloc", size_bytes, driver.CU_MEMHOSTALLOC_PORTABLE))
@@ -92,6 +106,15 @@ class Cuda:
 
     def synchronize(self, stream: int) -> None:
         call("cuStreamSynchronize", stream)
+
+    def is_idle(self, stream: int) -> bool:
+        try:
+            call("cuStreamQuery", stream)
+        except CudaError as error:
+            if error.code == "CUDA_ERROR_NOT_READY":
+                return False
+            raise
+        return True
 
     def create_event(self) -> int:
         return int(call("cuEventCreate", 0))

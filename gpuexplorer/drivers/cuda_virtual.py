@@ -1,5 +1,6 @@
-"""CUDA's virtual memory and multicast calls."""
+"""CUDA's virtual memory and multicast calls. What is made with `fabric` can be shared with other nodes."""
 
+import ctypes
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,14 +8,16 @@ from cuda.bindings import driver
 
 from gpuexplorer.drivers.cuda_calls import call
 
+_FABRIC_HANDLE_BYTES = 64
+
 
 class VirtualMemory:
-    def multicast_granularity_bytes(self, member_count: int, size_bytes: int) -> int:
+    def multicast_granularity_bytes(self, member_count: int, size_bytes: int, *, fabric: bool = False) -> int:
         minimum = driver.CUmulticastGranularity_flags.CU_MULTICAST_GRANULARITY_MINIMUM
-        return int(call("cuMulticastGetGranularity", _multicast_properties(member_count, size_bytes), minimum))
+        return int(call("cuMulticastGetGranularity", _multicast_properties(member_count, size_bytes, fabric), minimum))
 
-    def create_multicast(self, member_count: int, size_bytes: int) -> int:
-        return int(call("cuMulticastCreate", _multicast_properties(member_count, size_bytes)))
+    def create_multicast(self, member_count: int, size_bytes: int, *, fabric: bool = False) -> int:
+        return int(call("cuMulticastCreate", _multicast_properties(member_count, size_bytes, fabric)))
 
     def add_member(self, multicast: int, gpu: int) -> None:
         call("cuMulticastAddDevice", multicast, gpu)
@@ -25,12 +28,27 @@ class VirtualMemory:
     def unbind(self, multicast: int, gpu: int, size_bytes: int) -> None:
         call("cuMulticastUnbind", multicast, gpu, 0, size_bytes)
 
-    def create_memory(self, gpu: int, size_bytes: int) -> int:
-        properties = driver.CUmemAllocationProp()
-        properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.requestedHandleTypes = _handle_type()
-        _locate(properties, gpu)
-        return int(call("cuMemCreate", size_bytes, properties, 0))
+    def granularity_bytes(self, gpu: int, *, fabric: bool = False) -> int:
+        recommended = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
+        return int(call("cuMemGetAllocationGranularity", _memory_properties(gpu, fabric), recommended))
+
+    def create_memory(self, gpu: int, size_bytes: int, *, fabric: bool = False) -> int:
+        return int(call("cuMemCreate", size_bytes, _memory_properties(gpu, fabric), 0))
+
+    def export_to_fabric(self, handle: int) -> bytes:
+        exported = call("cuMemExportToShareableHandle", handle, _handle_type(fabric=True), 0)
+        return ctypes.string_at(exported.getPtr(), _FABRIC_HANDLE_BYTES)
+
+    def import_from_fabric(self, exported: bytes) -> int:
+        content = ctypes.create_string_buffer(exported, _FABRIC_HANDLE_BYTES)
+        return int(call("cuMemImportFromShareableHandle", ctypes.addressof(content), _handle_type(fabric=True)))
+
+    def export_to_file(self, handle: int) -> int:
+        """A file descriptor, which the caller closes."""
+        return int(call("cuMemExportToShareableHandle", handle, _handle_type(fabric=False), 0))
+
+    def import_from_file(self, descriptor: int) -> int:
+        return int(call("cuMemImportFromShareableHandle", descriptor, _handle_type(fabric=False)))
 
     def release(self, handle: int) -> None:
         call("cuMemRelease", handle)
@@ -56,16 +74,25 @@ class VirtualMemory:
         call("cuMemSetAccess", address, size_bytes, grants, len(grants))
 
 
-def _handle_type() -> Any:
-    # Memory binds only to a multicast object with the same handle type; this one needs no fabric service.
-    return driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+def _handle_type(fabric: bool) -> Any:
+    # Memory binds only to a multicast object with the same handle type. A file descriptor needs no fabric service.
+    types = driver.CUmemAllocationHandleType
+    return types.CU_MEM_HANDLE_TYPE_FABRIC if fabric else types.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 
-def _multicast_properties(member_count: int, size_bytes: int) -> Any:
+def _memory_properties(gpu: int, fabric: bool) -> Any:
+    properties = driver.CUmemAllocationProp()
+    properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.requestedHandleTypes = _handle_type(fabric)
+    _locate(properties, gpu)
+    return properties
+
+
+def _multicast_properties(member_count: int, size_bytes: int, fabric: bool) -> Any:
     properties = driver.CUmulticastObjectProp()
     properties.numDevices = member_count
     properties.size = size_bytes
-    properties.handleTypes = _handle_type()
+    properties.handleTypes = _handle_type(fabric)
     return properties
 
 

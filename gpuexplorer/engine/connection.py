@@ -3,7 +3,8 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from gpuexplorer.core.errors import ExplorerError
@@ -13,17 +14,23 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.engine.run import Run
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.probes.catalogue import default_probes
+from gpuexplorer.probes.job import Study
 from gpuexplorer.probes.lookup import find_probes
 from gpuexplorer.probes.options import RunOptions, gpu_indices
+from gpuexplorer.probes.probe import Probe
 
 if TYPE_CHECKING:
+    from gpuexplorer.engine.launcher import Launcher
     from gpuexplorer.machines.model import Fault
 
 Target = str | os.PathLike[str] | Topology | Snapshot | None
 
+_DEFAULT_RANK_PROBES = ("rank_*",)
+_DEFAULT_GPU_RANK_PROBES = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce", "multinode_*", "rank_*")
+
 
 class Connection:
-    """An open machine. Close it, or use `with`, to end its worker process and free the GPUs."""
+    """An open machine. Close it, or use `with`, to end its worker process or ranks and free the GPUs."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
@@ -95,7 +102,7 @@ class Connection:
         return f"<Connection to {self.label} ({self.origin}): {state}>"
 
     def _start(self, names: tuple[str, ...], options: RunOptions) -> Run:
-        probes = find_probes(names) or default_probes(has_gpus=any(not gpu.unusable for gpu in self.topology.gpus))
+        probes = find_probes(names) or self._default_probes()
         with self._starting:
             if self._closed:
                 raise ExplorerError("This machine is closed. Open it again with gx.connect().")
@@ -104,31 +111,70 @@ class Connection:
             self._run = Run(self._machine, probes, options)
             return self._run
 
+    def _default_probes(self) -> Sequence[Probe | Study]:
+        has_gpus = any(not gpu.unusable for gpu in self.topology.gpus)
+        if len(self.topology.ranks) > 1:
+            return find_probes(_DEFAULT_GPU_RANK_PROBES if has_gpus else _DEFAULT_RANK_PROBES)
+        return default_probes(has_gpus=has_gpus)
 
-def connect(target: Target = None, *, faults: "Iterable[Fault | str]" = ()) -> Connection:
+
+def connect(
+    target: Target = None,
+    *,
+    faults: "Iterable[Fault | str]" = (),
+    ranks: int | None = None,
+    launcher: "Launcher" = None,
+) -> Connection:
     """Open this machine: its GPUs, or with a warning that says why, only its host.
 
     `"cuda"` insists on GPUs and `"host"` leaves them alone. A model's name, a machine's TOML file, a topology or a
     snapshot opens a model instead, into which `faults` can be injected.
+
+    `ranks` starts that many MPI ranks, each with one GPU, through `mpiexec` or a `launcher` such as `"srun -N 2"`.
     """
-    connection = open_connection(target, faults)
+    connection = open_connection(target, faults, ranks, launcher)
     if target is None and connection.no_gpu_reason:
         warnings.warn(f"{connection.no_gpu_reason} Measuring the host instead.", stacklevel=2)
     return connection
 
 
-def open_connection(target: Target = None, faults: "Iterable[Fault | str]" = ()) -> Connection:
+def open_connection(
+    target: Target = None, faults: "Iterable[Fault | str]" = (), ranks: int | None = None, launcher: "Launcher" = None
+) -> Connection:
     """`connect` for callers that show `no_gpu_reason` themselves."""
+    with_ranks = ranks is not None or launcher is not None
     if target is not None and target not in ("cuda", "host"):
+        if with_ranks:
+            raise ExplorerError("A model needs no ranks or launcher: it takes one rank for each of its GPUs.")
         from gpuexplorer.machines.model import open_model
 
         return Connection(open_model(target, faults))
     if faults:
         raise ExplorerError("Faults can be injected only into a model, such as connect('dgx-h100', faults=...).")
+    if with_ranks:
+        from gpuexplorer.engine.launcher import checked_count, launch_command, launch_settings
+
+        count = checked_count(ranks)
+        return _open_ranks(target, launch_command(count, launcher), count, launch_settings(launcher))
     from gpuexplorer.engine.worker_machine import open_this_machine
 
-    connection = Connection(open_this_machine(use_gpus=target != "host"))
-    if target == "cuda" and connection.no_gpu_reason:
-        connection.close()
-        raise ExplorerError(connection.no_gpu_reason)
-    return connection
+    return _checked(open_this_machine(use_gpus=target != "host"), target)
+
+
+def open_surrounding_job(target: str | None, count: int) -> Connection:
+    """For rank 0 of a job that a launcher has started already."""
+    return _open_ranks(target, (), count, {})
+
+
+def _open_ranks(target: Target, command: Sequence[str], count: int | None, settings: dict[str, str]) -> Connection:
+    from gpuexplorer.engine.ranks_machine import RanksMachine
+    from gpuexplorer.machines.ranks.member import open_member
+
+    return _checked(RanksMachine(partial(open_member, use_gpus=target != "host"), command, count, settings), target)
+
+
+def _checked(machine: Machine, target: Target) -> Connection:
+    if target == "cuda" and machine.identity.no_gpu_reason:
+        machine.close()
+        raise ExplorerError(machine.identity.no_gpu_reason)
+    return Connection(machine)

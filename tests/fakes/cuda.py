@@ -9,7 +9,7 @@ from collections import Counter
 
 from gpuexplorer.drivers.errors import CudaError
 from tests.fakes.kernels import Kernels, Moved
-from tests.fakes.memory import AddressSpace, FakeVirtualMemory, require
+from tests.fakes.memory import EXPORTS, AddressSpace, Allocation, FakeVirtualMemory, exported, require
 
 GBPS = {"host": 50.0, "peer": 300.0, "local": 1000.0, "staged": 20.0}
 LOAD_NS = {"host": 1200.0, "peer": 800.0}
@@ -17,6 +17,9 @@ QUEUE_DEPTH = 1021
 
 
 class FakeCuda:
+    # Among ranks. Memory of another process has that process as its owner.
+    process, node, fabric = "rank0", "node0", None
+
     def __init__(self, count, *, no_access=(), multicast=True, peer_limit=None, memory_bytes=1 << 30, sm_count=4):
         self.count, self.no_access, self.peer_limit = count, set(no_access), peer_limit
         self.attributes = {
@@ -37,6 +40,8 @@ class FakeCuda:
         self.tamper = None  # if set, it does each copy instead: tamper(moved, dst_bytes, src_bytes)
         self.sticky = None
         self.contexts = set()
+        self.gates_opened_by = Counter()  # of two-stage gates: "host" or "leader"
+        self._borrowed, self._two_stage_gates = {}, []
         self._current = None
         self._handles = itertools.count(1)
         self._owners, self._kernel_names = {}, {}
@@ -105,6 +110,28 @@ class FakeCuda:
         self._must_not_synchronise()
         self.space.free(address, f"gpu{self.current}")
 
+    def export_memory(self, address):
+        allocation = self.space.by_address.get(address)
+        require(allocation and allocation.owner == f"gpu{self.current}" and allocation.allowed is None, "INVALID_VALUE")
+        return exported(self, allocation)
+
+    def open_memory(self, exported):
+        self._must_not_synchronise()
+        exporter, allocation = EXPORTS[exported]
+        require(exporter is not self, "INVALID_CONTEXT")
+        require(exporter.node == self.node and allocation.address in exporter.space.by_address, "INVALID_HANDLE")
+        require((self.current, int(allocation.owner[3:])) not in self.no_access, "PEER_ACCESS_UNSUPPORTED")
+        address = allocation.address + (1 << 56)  # the exporter's address means nothing here
+        require(address not in self._borrowed, "ALREADY_MAPPED")
+        self.space.by_address[address] = Allocation(exporter.process, allocation.content, {self.current})
+        self._borrowed[address] = allocation
+        allocation.borrowers += 1
+        return address
+
+    def close_memory(self, address):
+        self._borrowed.pop(address).borrowers -= 1
+        del self.space.by_address[address]
+
     def allocate_pinned(self, size_bytes):
         self._must_not_synchronise()
         return self.space.allocate("host", size_bytes).address
@@ -147,6 +174,13 @@ class FakeCuda:
             self.sticky = error
             raise
 
+    def is_idle(self, stream):
+        if not all(self._opener(*arguments) for arguments in self._two_stage_gates):
+            return False
+        self._two_stage_gates.clear()
+        self.synchronize(stream)
+        return True
+
     def record(self, event, stream):
         self._require_current(event)
         self._event_times_s.pop(event, None)
@@ -170,8 +204,12 @@ class FakeCuda:
         self._require_current(kernel)
         require(blocks > 0 and 0 < threads <= 1024, "INVALID_VALUE")
         name = self._kernel_names[kernel]
-        body = getattr(Kernels(self, self.current, blocks, threads), name)
-        if name == "gate":
+        if name == "gate_two_stage":
+            self._two_stage_gates.append(arguments)
+            body = self._pass_two_stage_gate
+        else:
+            body = getattr(Kernels(self, self.current, blocks, threads), name)
+        if name.startswith("gate"):
             self._gates.append(arguments[0])
             self._clocks_s[stream] = 0.0
         self._enqueue(stream, lambda: body(*arguments))
@@ -179,7 +217,7 @@ class FakeCuda:
     def reach(self, gpu, address, size_bytes):
         """The owner and the bytes at an address, if the GPU may touch them."""
         owner, content = self.space.find(address, size_bytes, gpu)
-        mapped = owner in ("host", f"gpu{gpu}") or (gpu, int(owner[3:])) in self.peers
+        mapped = owner in ("host", f"gpu{gpu}") or owner.startswith("rank") or (gpu, int(owner[3:])) in self.peers
         require(mapped, "ILLEGAL_ADDRESS")
         return owner, content
 
@@ -204,6 +242,16 @@ class FakeCuda:
 
     def load_s(self, owner):
         return LOAD_NS["host" if owner == "host" else "peer"] / 1e9
+
+    def _opener(self, flags, timeout_ns, shared, turn, leads):
+        if ctypes.c_uint32.from_address(flags).value:
+            return "host"
+        return "leader" if self.reach(self.current, shared, 8)[1].view("u8")[0] >= turn else None
+
+    def _pass_two_stage_gate(self, flags, timeout_ns, shared, turn, leads):
+        self.gates_opened_by[self._opener(flags, timeout_ns, shared, turn, leads)] += 1
+        if leads:
+            self.own_bytes(self.current, shared, 8).view("u8")[0] = turn
 
     def _new_handle(self):
         self._owners[handle := next(self._handles)] = self.current

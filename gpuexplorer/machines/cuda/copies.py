@@ -13,7 +13,7 @@ from gpuexplorer.machines.cuda.resources import Lease
 from gpuexplorer.machines.verified import verified_samples
 from gpuexplorer.probes.stopping import Sampling
 
-_OPENED_EARLY = "The copies started before all were queued, so small ones may be limited by the host."
+OPENED_EARLY = "The copies started before all were queued, so small ones may be limited by the host."
 
 
 def measure_copies(lease: Lease, gate: Gate, copies: Copies, sampling: Sampling) -> Iterator[Sample]:
@@ -35,8 +35,8 @@ def measure_copies(lease: Lease, gate: Gate, copies: Copies, sampling: Sampling)
 
     def sample_once() -> Sample:
         _run(gate, copies, prepared)
-        notes = filter(None, [lease.note, _OPENED_EARLY if gate.opened_early else None])
-        return Sample(_figures_gbps(copies, prepared), " ".join(notes) or None)
+        notes = filter(None, [lease.note, OPENED_EARLY if gate.opened_early else None])
+        return Sample(figures_gbps(copies, *timings_s(prepared)), " ".join(notes) or None)
 
     return verified_samples(poison, sample_once, verify, sampling)
 
@@ -55,25 +55,31 @@ def _is_staged(copies: Copies) -> bool:
 
 def _run(gate: Gate, copies: Copies, prepared: Sequence[PreparedTransfer]) -> None:
     lanes = [each.lane for each in prepared]
-    first = lanes[0]
     # The driver may block while it stages a copy, which would deadlock behind a gate.
     ungated = any(transfer.engine in (Engine.STAGED, Engine.PAGEABLE) for transfer in copies.transfers)
     with gate.holding([] if ungated else lanes):
-        _queue(gate, prepared, copies.warmups)
-        for lane in lanes:
-            if lane is not first:
-                lane.device.use().wait_for(first.start, lane.stream)
-            lane.device.use().record(lane.start, lane.stream)
-        _queue(gate, prepared, copies.loops)
-        for lane in lanes:
-            lane.device.use().record(lane.end, lane.stream)
-        if copies.aggregate is Aggregate.TOTAL:
-            for lane in lanes[1:]:
-                first.device.use().wait_for(lane.end, first.stream)
-        first.device.use().record(first.all_ended, first.stream)
+        queue_sample(gate, copies, prepared)
     for lane in lanes:
         lane.device.use().synchronize(lane.stream)
     gate.raise_if_timed_out()
+
+
+def queue_sample(gate: Gate, copies: Copies, prepared: Sequence[PreparedTransfer]) -> None:
+    """The warm-ups, then the timed copies between their events."""
+    lanes = [each.lane for each in prepared]
+    first = lanes[0]
+    _queue(gate, prepared, copies.warmups)
+    for lane in lanes:
+        if lane is not first:
+            lane.device.use().wait_for(first.start, lane.stream)
+        lane.device.use().record(lane.start, lane.stream)
+    _queue(gate, prepared, copies.loops)
+    for lane in lanes:
+        lane.device.use().record(lane.end, lane.stream)
+    if copies.aggregate is Aggregate.TOTAL:
+        for lane in lanes[1:]:
+            first.device.use().wait_for(lane.end, first.stream)
+    first.device.use().record(first.all_ended, first.stream)
 
 
 def _queue(gate: Gate, prepared: Sequence[PreparedTransfer], loops: int) -> None:
@@ -85,10 +91,17 @@ def _queue(gate: Gate, prepared: Sequence[PreparedTransfer], loops: int) -> None
                 operation()
 
 
-def _figures_gbps(copies: Copies, prepared: Sequence[PreparedTransfer]) -> tuple[float, ...]:
-    moved_gb = [each.one_way_bytes * copies.loops / BYTES_PER_GB for each in prepared]
+def timings_s(prepared: Sequence[PreparedTransfer]) -> tuple[list[float], float]:
+    """How long each transfer of a finished sample took, and all together."""
     times_s = [each.lane.device.use().elapsed_s(each.lane.start, each.lane.end) for each in prepared]
     first = prepared[0].lane
-    overall_s = first.device.use().elapsed_s(first.start, first.all_ended)
+    return times_s, first.device.use().elapsed_s(first.start, first.all_ended)
+
+
+def figures_gbps(copies: Copies, times_s: Sequence[float], overall_s: float) -> tuple[float, ...]:
+    ways = [2 if each.engine is Engine.SPLIT_WARP else 1 for each in copies.transfers]
+    moved_gb = [
+        each.size_bytes / n * copies.loops / BYTES_PER_GB for each, n in zip(copies.transfers, ways, strict=True)
+    ]
     rates_gbps = [size_gb / time_s for size_gb, time_s in zip(moved_gb, times_s, strict=True)]
     return copies.figures_gbps(rates_gbps, sum(moved_gb) / overall_s)

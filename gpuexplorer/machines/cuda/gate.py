@@ -28,16 +28,21 @@ class Gate:
         self.opened_early = False
         try:
             for lane in lanes:
-                lane.device.launch("gate", 1, 1, lane.stream, self._address, int(TIMEOUT_S * 1e9))
+                self._hold(lane)
             yield
-        finally:
-            self._flags[_OPEN] = 1
+        except BaseException:
+            self.open()
+            raise
+        self._release()
+
+    def open(self) -> None:
+        self._flags[_OPEN] = 1
 
     def count(self, lane: Lane) -> None:
         """Note one more queued operation, and open before the queue fills."""
         self._queued[lane.device.index] += 1
         if self._queued[lane.device.index] > _MOST_QUEUED and not self._flags[_OPEN]:
-            self._flags[_OPEN] = 1
+            self.open()
             self.opened_early = True
 
     def raise_if_timed_out(self) -> None:
@@ -46,3 +51,41 @@ class Gate:
                 f"The gate timed out after {TIMEOUT_S:g} s, before all copies were queued, so the timing is void. "
                 "CUDA_LAUNCH_BLOCKING, a profiler or a stalled host causes this."
             )
+
+    def _hold(self, lane: Lane) -> None:
+        lane.device.launch("gate", 1, 1, lane.stream, self._address, int(TIMEOUT_S * 1e9))
+
+    def _release(self) -> None:
+        self.open()
+
+
+class TwoStageGate(Gate):
+    """One rank's host opens its own GPU, and that opens the others' through a word of shared GPU memory.
+
+    The copies then start within a link's latency of each other, where MPI's barrier lets ranks go far apart.
+    """
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.link(None, leads=False)
+
+    def link(self, shared_word: int | None, *, leads: bool) -> None:
+        """The word starts at 0, and counts the openings. A rank that cannot reach it is opened by its own host."""
+        self._shared_word, self._leads, self._turn = shared_word, leads, 0
+
+    @contextmanager
+    def holding(self, lanes: Sequence[Lane]) -> Iterator[None]:
+        self._turn += 1
+        with super().holding(lanes):
+            yield
+
+    def _hold(self, lane: Lane) -> None:
+        if self._shared_word is None:
+            super()._hold(lane)
+        else:
+            arguments = self._address, int(TIMEOUT_S * 1e9), self._shared_word, self._turn, self._leads
+            lane.device.launch("gate_two_stage", 1, 1, lane.stream, *arguments)
+
+    def _release(self) -> None:
+        if self._leads or self._shared_word is None:
+            self.open()

@@ -23,10 +23,6 @@ class PreparedTransfer:
     dst_address: int
     receivers: tuple[tuple[Buffer, Poison], ...]  # the buffers that it writes, and which of their stripes
 
-    @property
-    def one_way_bytes(self) -> int:
-        return self.transfer.size_bytes // (2 if self.transfer.engine is Engine.SPLIT_WARP else 1)
-
     def operations(self, loops: int) -> list[Callable[[], None]]:
         """The driver calls that queue `loops` repeats."""
         if self.transfer.engine in (Engine.CE, Engine.PAGEABLE):

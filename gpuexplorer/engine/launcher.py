@@ -1,0 +1,74 @@
+"""The command that starts ranks, and telling when this process was itself started as one."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.topology import MAX_GPUS
+from gpuexplorer.drivers.mpi_site import find_mpiexec
+
+Launcher = str | Sequence[str] | None
+
+_COUNT_PLACEHOLDER = "{ranks}"
+# Open MPI; MPICH and its kin; MVAPICH; srun. A Slurm batch script has a task number too, but is no step.
+_RANK_AND_SIZE_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+# Open MPI 4 and 5 refuse more ranks than cores, and bind a rank to a core that may be far from its GPU.
+_DEFAULT_MPIEXEC_SETTINGS = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+
+
+def launched_as(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:
+    """This process's rank and the job's size, if a launcher started it."""
+    for names in _RANK_AND_SIZE_VARIABLES:
+        rank, size = (environment.get(name, "") for name in names)
+        only_shell = names[0] == "SLURM_PROCID" and "SLURM_PTY_PORT" in environment  # as `srun --pty bash` gives
+        if rank.isdecimal() and size.isdecimal() and not only_shell:
+            return int(rank), int(size)
+    return None
+
+
+def checked_count(ranks: object) -> int | None:
+    if ranks is None:
+        return None
+    if not isinstance(ranks, Integral) or isinstance(ranks, bool) or not 1 <= int(ranks) <= MAX_GPUS:
+        raise ExplorerError(f"ranks must be a whole number from 1 to {MAX_GPUS}, not {ranks!r}.")
+    return int(ranks)
+
+
+def launch_command(ranks: int | None, launcher: Launcher) -> list[str]:
+    """The words before the program. The count goes where `{ranks}` stands, or else at the end as `-n N`."""
+    words = [find_mpiexec()] if launcher is None else _words(launcher)
+    if not shutil.which(words[0]):
+        raise ExplorerError(f"The launcher {words[0]!r} is not a program on the PATH.")
+    if any(_COUNT_PLACEHOLDER in word for word in words):
+        if ranks is None:
+            raise ExplorerError(f"The launcher has {_COUNT_PLACEHOLDER}, so the number of ranks must be given too.")
+        return [word.replace(_COUNT_PLACEHOLDER, str(ranks)) for word in words]
+    return words if ranks is None else [*words, "-n", str(ranks)]
+
+
+def launch_settings(launcher: Launcher) -> dict[str, str]:
+    """Defaults for the environment. A launcher that the user names gets none."""
+    return dict(_DEFAULT_MPIEXEC_SETTINGS) if launcher is None else {}
+
+
+def _words(launcher: str | Sequence[str]) -> list[str]:
+    try:
+        words = shlex.split(launcher) if isinstance(launcher, str) else [os.fspath(word) for word in launcher]
+    except (TypeError, ValueError) as error:
+        raise ExplorerError(f"The launcher {launcher!r} is not a command or a list of its words: {error}.") from error
+    if not words:
+        raise ExplorerError("The launcher is empty. Give a command such as 'srun', or leave it out.")
+    return words

@@ -1,0 +1,148 @@
+"""Joining what each rank sees into one topology, whose GPUs are numbered by rank."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations, product
+
+from msgspec.structs import replace
+
+from gpuexplorer.core.ends import gpu_end, numa_end
+from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode, Peering
+from gpuexplorer.core.ranks import Rank, share_a_gpu
+from gpuexplorer.core.record import Record
+from gpuexplorer.core.topology import Topology
+
+SHARED_GPU_NOTE = "These ranks share one GPU, so the figure says nothing of links between GPUs."
+
+
+class View(Record, frozen=True):
+    """What one rank finds on its node."""
+
+    host: str
+    topology: Topology
+    own: int | None = None  # which of that topology's GPUs is this rank's
+    no_gpu_reason: str | None = None
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return None if self.own is None else self.topology.gpu(self.own)
+
+    def ordinal_of(self, other: "View") -> int | None:
+        """The number by which this rank's CUDA knows another rank's GPU, if it can see it."""
+        if other.host != self.host or not (theirs := other.gpu):
+            return None
+        return next((gpu.index for gpu in self.topology.gpus if _identity(gpu) == _identity(theirs)), None)
+
+
+def choose_gpu(topology: Topology, position_on_node: int) -> int | None:
+    """The ranks of a node take its usable GPUs in turn, and start again when there are too few."""
+    usable = [gpu.index for gpu in topology.gpus if not gpu.unusable]
+    return usable[position_on_node % len(usable)] if usable else None
+
+
+def join(views: Sequence[View], fabric_refusals: Mapping[tuple[int, str], str | None]) -> Topology:
+    """`fabric_refusals` tells why a rank cannot map GPU memory of another host, or None if it can."""
+    ranks = tuple(_ranks(views))
+    one_fabric = bool(fabric_refusals) and not any(fabric_refusals.values())
+    parts = _Parts(views, ranks, one_fabric)
+    with_gpus = [rank.index for rank in ranks if rank.gpu_of is not None]
+    return Topology(
+        gpus=tuple(parts.gpus),
+        numa_nodes=tuple(parts.nodes.values()),
+        nics=tuple(parts.nics.values()),
+        bridges=tuple(parts.bridges.values()),
+        links=tuple(parts.links.values()),
+        peerings=tuple(_peering(views, fabric_refusals, *pair) for pair in permutations(with_gpus, 2)),
+        driver_version=views[0].topology.driver_version,
+        cuda_version=views[0].topology.cuda_version,
+        notes=tuple(dict.fromkeys(_notes(views, ranks))),
+        ranks=ranks,
+    )
+
+
+class _Parts:
+    """Every part once, under a name that is unique in the job. GPUs that no rank uses are left out."""
+
+    def __init__(self, views: Sequence[View], ranks: Sequence[Rank], one_fabric: bool) -> None:
+        self.gpus: list[Gpu] = []
+        self.nodes: dict[tuple[str, int], NumaNode] = {}
+        self.nics: dict[tuple[str, str], Nic] = {}
+        self.bridges: dict[tuple[str, BridgeKind, str | None], Bridge] = {}
+        self.links: dict[tuple[str, str, LinkKind], Link] = {}
+        self._bridge_counts: Counter[BridgeKind] = Counter()
+        self._one_fabric = one_fabric
+        self._one_host = len({view.host for view in views}) == 1
+        for rank, view in zip(ranks, views, strict=True):
+            self._add(rank.index, view, [each for each in enumerate(views) if each[1].host == view.host])
+
+    def _add(self, rank: int, view: View, neighbours: Sequence[tuple[int, View]]) -> None:
+        topology = view.topology
+        names: dict[str, list[str]] = {node.id: [self._node(view.host, node).id] for node in topology.numa_nodes}
+        names |= {nic.id: [self._nic(view.host, nic).id] for nic in topology.nics}
+        for other_rank, other in neighbours:
+            if (ordinal := view.ordinal_of(other)) is not None:
+                names.setdefault(gpu_end(ordinal), []).append(gpu_end(other_rank))
+        used = {above for name in names for above in topology.pcie_ancestors(name)}
+        used |= {link.a for name in names for link in topology.links_of(name)}
+        names |= {each.id: [self._bridge(view.host, each).id] for each in topology.bridges if each.id in used}
+        for link in topology.links:
+            for a, b in product(names.get(link.a, []), names.get(link.b, [])):
+                if (b, a, link.kind) not in self.links:
+                    self.links.setdefault((a, b, link.kind), replace(link, a=a, b=b))
+        if gpu := view.gpu:
+            node = None if gpu.numa_node is None else topology.parts.get(numa_end(gpu.numa_node))
+            index = self._node(view.host, node).index if isinstance(node, NumaNode) else None
+            self.gpus.append(replace(gpu, index=rank, host=view.host, numa_node=index))
+
+    def _node(self, host: str, node: NumaNode) -> NumaNode:
+        index = node.index if self._one_host else len(self.nodes)
+        return self.nodes.setdefault((host, node.index), replace(node, index=index, host=host))
+
+    def _nic(self, host: str, nic: Nic) -> Nic:
+        named = nic if self._one_host else replace(nic, id=f"NIC{len(self.nics)}", device=nic.device or nic.id)
+        return self.nics.setdefault((host, nic.id), replace(named, host=host))
+
+    def _bridge(self, host: str, bridge: Bridge) -> Bridge:
+        key = host, bridge.kind, bridge.bus_id
+        if key not in self.bridges:
+            name = f"{bridge.id.rstrip('0123456789')}{self._bridge_counts[bridge.kind]}"
+            self._bridge_counts[bridge.kind] += 1
+            of_the_rack = self._one_fabric and bridge.kind is BridgeKind.NVSWITCH
+            self.bridges[key] = replace(bridge, id=name, host=None if of_the_rack else host)
+        return self.bridges[key]
+
+
+def _identity(gpu: Gpu) -> object:
+    return gpu.uuid or gpu.bus_id or gpu.index
+
+
+def _ranks(views: Sequence[View]) -> Iterator[Rank]:
+    first_users: dict[tuple[str, object], int] = {}
+    for index, view in enumerate(views):
+        gpu_of = first_users.setdefault((view.host, _identity(view.gpu)), index) if view.gpu else None
+        yield Rank(index, view.host, gpu_of)
+
+
+def _peering(views: Sequence[View], refusals: Mapping[tuple[int, str], str | None], src: int, dst: int) -> Peering:
+    ours, theirs = views[src], views[dst]
+    if ours.host != theirs.host:
+        refusal = refusals[src, theirs.host]
+        return Peering(src, dst, access=refusal is None, reason=refusal)
+    ordinal = ours.ordinal_of(theirs)
+    if ordinal is None or ours.own is None:
+        return Peering(src, dst, reason="The launcher hides each rank's GPU from the other.")
+    return replace(ours.topology.peering(ours.own, ordinal), src=src, dst=dst)
+
+
+def _notes(views: Sequence[View], ranks: Sequence[Rank]) -> Iterator[str]:
+    hosts = len({rank.host for rank in ranks})
+    numbering = " GPUs are numbered by rank." if any(view.gpu for view in views) else ""
+    yield f"{len(ranks)} rank{'s' * (len(ranks) > 1)} on {hosts} node{'s' * (hosts > 1)}.{numbering}"
+    if share_a_gpu(ranks):
+        yield "Some ranks share a GPU, which is listed once for each of them."
+    if numbering:
+        yield from (f"Rank {at} has no GPU. {view.no_gpu_reason}" for at, view in enumerate(views) if not view.gpu)
+    for field in ("driver_version", "cuda_version"):
+        if len(versions := {getattr(view.topology, field) for view in views} - {None}) > 1:
+            yield f"The nodes differ in their {field.replace('_', ' ')}: {', '.join(sorted(versions))}."
+    yield from (note for view in views for note in view.topology.notes if "CUDA_VISIBLE_DEVICES" not in note)

@@ -1,0 +1,88 @@
+"""Members for real MPI ranks on a machine with no GPU. These are built inside the ranks."""
+
+import os
+import platform
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from gpuexplorer.drivers.errors import CudaError, UnavailableError
+from gpuexplorer.engine.connection import Connection
+from gpuexplorer.engine.launcher import launch_command, launch_settings
+from gpuexplorer.engine.ranks_machine import RanksMachine
+from gpuexplorer.machines.discovery.assembly import discover
+from gpuexplorer.machines.discovery.sysfs import Sysfs
+from gpuexplorer.machines.ranks import channels, exchanges, messenger
+from gpuexplorer.machines.ranks.member import Member
+from tests.fakes.cuda import FakeCuda
+
+MARK = "GPUEXPLORER_TEST_JOB"
+
+
+def connect(count, **options):
+    factory = partial(pretending_member, **options)
+    return Connection(RanksMachine(factory, launch_command(count, None), count, launch_settings(None)))
+
+
+def marked_processes(mark):
+    """Those still running that a test started, which it marked through their environment."""
+    found = psutil.process_iter(["environ"])
+    return [each for each in found if (each.info["environ"] or {}).get(MARK) == mark and each.pid != os.getpid()]
+
+
+def pretending_member(world, gpus=8, mishap=None, victim=1, protocol="host", marker=None):
+    """A rank with a fake GPU, whose messages go through the buffer libraries' host forms.
+
+    The victim meets its mishap in an exchange by the protocol of over 64 KiB, unless the marker exists already.
+    """
+    messenger.Messenger.device_of = lambda *_: channels.HOST_DEVICE
+    if mishap and world.rank == victim:
+        _arrange(mishap, protocol, marker)
+    print("a library that prints must not disturb the replies", flush=True)
+    cuda = FakeCuda(gpus)
+    topology = discover(cuda, UnavailableError("No NVML."), Sysfs(Path("/nonexistent")))
+    return Member(world, platform.node(), topology, cuda, {})
+
+
+def _arrange(mishap, protocol, marker):
+    step = "verify" if mishap in ("hang", "fault", "spoil") else "run_s"
+    original = getattr(exchanges.Party, step)
+
+    def eventful(party, *arguments):
+        messages = party._end.messages
+        if messages.protocol == protocol and messages.size_bytes > 1 << 16 and not (marker and marker.exists()):
+            if marker:
+                marker.touch()
+            MISHAPS[mishap](party)
+        return original(party, *arguments)
+
+    setattr(exchanges.Party, step, eventful)
+
+
+def _fault(_):
+    raise CudaError("cuStreamSynchronize", "CUDA_ERROR_ILLEGAL_ADDRESS")
+
+
+def _spoil(party):
+    party._channel.inboxes[-1].view("u1")[4099] ^= 0x40
+
+
+def _kill_launched_process(_):
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(600)
+
+
+MISHAPS = {
+    "segfault": lambda _: (signal.signal(signal.SIGSEGV, signal.SIG_DFL), os.kill(os.getpid(), signal.SIGSEGV)),
+    "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
+    "kill the launched process": _kill_launched_process,
+    "exit": lambda _: os._exit(3),
+    "bug": lambda _: {}["oops"],
+    "stop": lambda _: os.kill(os.getpid(), signal.SIGSTOP),
+    "hang": lambda _: time.sleep(600),
+    "fault": _fault,
+    "spoil": _spoil,
+}
