@@ -13,6 +13,8 @@ import cupy
 import cupyx
 
 from gpuexplorer.buffers import CommunicationBuffer
+from gpuexplorer.buffers.pipeline import RING_CHUNKS
+from gpuexplorer.buffers.rules import DEFAULT_CHUNK_BYTES
 from gpuexplorer.core.units import MIB, format_bytes
 from gpuexplorer.drivers.mpi import library_name, open_mpi
 
@@ -51,11 +53,18 @@ def ways_to_send(data: cupy.ndarray, out: cupy.ndarray) -> dict[str, Way]:
         round_trip_s(way)
         if not (out == contents(PEER, data.size)).all():
             WORLD.Abort(2)
+    # The pipeline's own MPI stage: chunks that go round a ring small enough to stay in the CPU's cache.
+    starts = (at % (RING_CHUNKS * DEFAULT_CHUNK_BYTES) for at in range(0, data.size, DEFAULT_CHUNK_BYTES))
+    chunks = [pinned[start : start + DEFAULT_CHUNK_BYTES] for start in starts]
     # A copy alone is followed by an empty message, which hands the turn to the other rank.
     send_nothing, recv_nothing = partial(WORLD.Send, pinned[:0], PEER), partial(WORLD.Recv, pinned[:0], PEER)
     return ways | {
         "to host": (lambda: (download(), send_nothing()), recv_nothing),
         "MPI": (partial(WORLD.Send, pinned, PEER), partial(WORLD.Recv, pinned, PEER)),
+        "MPI in chunks": (
+            lambda: [WORLD.Send(chunk, PEER) for chunk in chunks],
+            lambda: [WORLD.Recv(chunk, PEER) for chunk in chunks],
+        ),
         "to GPU": (lambda: (upload(), send_nothing()), recv_nothing),
     }
 
@@ -107,6 +116,7 @@ def main() -> int:
         )
     for name, ratio, least in targets:
         print(f"{name}: {ratio:.3f}, target {least}: {'met' if ratio >= least else 'MISSED'}")
+    print(f"pipelined / MPI in chunks, 256 MiB: {largest['pipelined'] / largest['MPI in chunks']:.3f}")
     return int(any(ratio < least for _, ratio, least in targets))
 
 

@@ -29,7 +29,7 @@ class Block(Cells, Owner):
             raise ExplorerError(f"The block is on {memory}, and its arena on {arena._memory}.")
         self._memory, self._arena, self._stream = memory, arena, stream
         self._couriers = Couriers()
-        self._in_flight: list[tuple[View, View]] = []  # the view that runs each unfinished copy, and its other end
+        self._copying: View | None = None  # on the host: the GPU end of an unfinished copy
         self._layout = layout
         self._storage: View | None = self._new_storage(layout)
 
@@ -92,11 +92,10 @@ class Block(Cells, Owner):
         dst, src = self._grid().storage, other._grid().storage
         if other is not self:
             runner = start_copy(dst, src)
-            if asynchronous:
-                self._hold(runner, src)
-                other._hold(runner, dst)
-            else:
+            if not asynchronous:
                 runner.wait()
+            elif self._memory.is_gpu != other._memory.is_gpu:
+                (other if self._memory.is_gpu else self)._copying = runner
 
     def as_host(self, *, asynchronous: bool = False, arena: Arena | None = None) -> "HostBlock":
         """A copy on the host: pageable, or if asynchronous, pinned."""
@@ -112,9 +111,9 @@ class Block(Cells, Owner):
 
     def synchronize(self) -> None:
         """Wait for the block's stream, and for every asynchronous copy to or from it."""
-        for runner, _ in self._in_flight:
-            runner.wait()
-        self._in_flight.clear()
+        if self._copying:
+            self._copying.wait()
+            self._copying = None
         self._memory.synchronize(self._stream[0])
 
     def exchange_halos(
@@ -178,10 +177,6 @@ class Block(Cells, Owner):
         return View(
             self._memory, handle.value, (size_bytes,), np.dtype(np.uint8), (handle, stream_owner), stream=stream
         )
-
-    def _hold(self, runner: View, other_end: View) -> None:
-        held = {(each.address, end.address): (each, end) for each, end in [*self._in_flight, (runner, other_end)]}
-        self._in_flight = list(held.values())
 
     def _grid(self) -> Grid:
         if self._storage is None:

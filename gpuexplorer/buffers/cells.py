@@ -1,6 +1,6 @@
 """A field of a block as arrays: Ripple's iterators, applied to every cell at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,9 @@ class Cells(Exported):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         assign(self._at(index), value)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.interior
 
     def _view(self) -> View:
         return self._at(...)

@@ -37,6 +37,7 @@ class CollectiveDeviceBuffer(Exported, Owner):
     _seats: dict[int, Seat]
     _memory: Memory
     _dtype: np.dtype[Any]
+    _scope: str
     _closed: bool
 
     def __init__(
@@ -47,6 +48,7 @@ class CollectiveDeviceBuffer(Exported, Owner):
         self._group = Group(comm, timeout_s)
         self._sharer, self._closed = Sharer(), False
         self._allocation: Symmetric | None = None
+        self._scope = "all"  # of the last allocation, which unchecked calls keep
 
         def take_seat() -> tuple[Seat, str]:
             self._dtype, self._memory = plain_dtype(dtype), open_memory(device)
@@ -114,6 +116,7 @@ class CollectiveDeviceBuffer(Exported, Owner):
             allocation.team.agree("deallocate", self._memory.synchronize_all)
             allocation.lease.ended, self._allocation = True, None
             release(allocation.team, allocation.shared)
+        self._scope = "all"
 
     def close(self) -> None:
         if not self._closed:
@@ -194,13 +197,15 @@ class CollectiveDeviceBuffer(Exported, Owner):
         return f"CollectiveDeviceBuffer({self.protocol}, {self.count} of {self._dtype} on {self._memory})"
 
     def _allocate(self, verb: str, protocol: str | Advice, count: int, factor: float | None, scope: str | None) -> None:
-        """A scope of None is an unchecked call, among the ranks of the last allocation or else all."""
+        """A scope of None is an unchecked call."""
         if self._closed:
             raise ExplorerError("This CollectiveDeviceBuffer was closed.")
         live, rank = self._allocation, self._group.rank
-        team = live.team if live and scope is None else self._team(scope)
+        among = self._scope if scope is None else scope
+        team = self._team(among)
         if rank not in team.seats:
             self.deallocate()
+            self._scope = among
             return
 
         def checked() -> tuple[str, int]:
@@ -218,15 +223,17 @@ class CollectiveDeviceBuffer(Exported, Owner):
             name, count = max(team.agree(call, checked).values())
         if factor is not None:
             if live and (live.protocol, live.team.seats) == (name, team.seats) and count <= self.count:
+                self._scope = among
                 return
             count = max(count, int(count * factor))
         require_fit(team, name)
         self.deallocate()
+        self._scope = among
         counts = team.agree(f"{verb}({name})", lambda: count)
         shared = self._sharer.share(team, name, count * self._dtype.itemsize)
         self._allocation = Symmetric(team, name, shared, self._dtype, counts)
 
-    def _team(self, scope: str | None) -> Team:
+    def _team(self, scope: str) -> Team:
         seats = self._seats
         if scope == "single":
             seats = {self._group.rank: seats[self._group.rank]}

@@ -12,12 +12,13 @@ from gpuexplorer.buffers.copying import copy_bytes, copy_view
 from gpuexplorer.buffers.messages import Link, Request, require_gpu_pointers
 from gpuexplorer.buffers.ownership import Owner
 from gpuexplorer.buffers.pipeline import Pipeline
+from gpuexplorer.buffers.repeats import Repeat
 from gpuexplorer.buffers.rules import (
+    DEFAULT_CHUNK_BYTES,
     MPI_PROTOCOLS,
     ON_HOST,
     Advice,
     choose_protocol,
-    default_chunk_bytes,
     protocol_name,
 )
 from gpuexplorer.buffers.view import View, dense_view_of, new_staging, new_view, view_of
@@ -58,7 +59,7 @@ class CommunicationBuffer(Exported, Owner):
         if self._protocol == "direct_gpu" and on_gpu:
             require_gpu_pointers()
         if chunk_bytes is None:
-            chunk_bytes = getattr(protocol, "chunk_bytes", None) or default_chunk_bytes(self._size_bytes)
+            chunk_bytes = getattr(protocol, "chunk_bytes", None) or DEFAULT_CHUNK_BYTES
         self._chunk_bytes = whole(chunk_bytes, "chunk_bytes", _SMALLEST_CHUNK_BYTES)
         self._pipeline = Pipeline(self._size_bytes, self._chunk_bytes) if self._protocol == "pipelined" else None
         # The shape and type in which the contents are handed back.
@@ -66,6 +67,8 @@ class CommunicationBuffer(Exported, Owner):
         self._storage: View | None = None  # made on first use: sending other arrays directly needs none
         self._link: Link | None = None
         self._request: Request | None = None
+        self._last_send: Repeat | None = None  # a repeat checks nothing, so none is kept once a request is made
+        self._last_recv: Repeat | None = None
         self._closed = False
 
     @classmethod
@@ -133,14 +136,22 @@ class CommunicationBuffer(Exported, Owner):
 
     def send(self, dest: int, tag: int = 0, *, data: Any = None) -> None:
         """Send the contents, or `data` by this buffer's route, which leaves the contents undefined."""
+        if (repeat := self._last_send) and repeat.matches(data, dest, tag):
+            repeat.send()
+            return
         link, view = self._begin(dest, tag, data, receiving=False)
         if self._pipeline:
             self._pipeline.send(link, view, dest, tag)
         else:
-            link.send(self._outgoing(view).address, self._size_bytes, dest, tag)
+            outgoing = self._outgoing(view)
+            link.send(outgoing.address, self._size_bytes, dest, tag)
+            if outgoing is not view and Repeat.suits(data, view):
+                self._last_send = Repeat(link, data, outgoing, view, dest, tag)
 
     def recv(self, source: int, tag: int = 0, *, out: Any = None) -> int:
         """Receive into the buffer, or by its route into `out`. Return the sender's rank."""
+        if (repeat := self._last_recv) and repeat.matches(out, source, tag):
+            return repeat.recv()
         link, view = self._begin(source, tag, out, receiving=True)
         if source == link.mpi.PROC_NULL:
             return source
@@ -151,9 +162,12 @@ class CommunicationBuffer(Exported, Owner):
             link.recv(landing.address, self._size_bytes, source, tag)
             if landing is not view:
                 copy_bytes(view, landing)
+                if Repeat.suits(out, view):
+                    self._last_recv = Repeat(link, out, view, landing, source, tag)
         return int(link.status.source)
 
     def isend(self, dest: int, tag: int = 0, *, data: Any = None) -> Request:
+        self._last_send = self._last_recv = None
         link, view = self._begin(dest, tag, data, receiving=False)
         if self._pipeline:
             self._request = self._pipeline.isend(link, view, dest, tag)
@@ -163,6 +177,7 @@ class CommunicationBuffer(Exported, Owner):
         return self._request
 
     def irecv(self, source: int, tag: int = 0, *, out: Any = None) -> Request:
+        self._last_send = self._last_recv = None
         link, view = self._begin(source, tag, out, receiving=True)
         if source == link.mpi.PROC_NULL:
             self._request = Request(link, [], lambda: None, None)
@@ -179,7 +194,7 @@ class CommunicationBuffer(Exported, Owner):
         """Let go of the memory, after finishing a send in flight or cancelling a receive."""
         if self._request:
             self._request.cancel()
-        self._storage = self._pipeline = self._request = None
+        self._storage = self._pipeline = self._request = self._last_send = self._last_recv = None
         self._closed = True
 
     def __repr__(self) -> str:

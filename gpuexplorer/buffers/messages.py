@@ -40,16 +40,16 @@ class Link:
             raise ExplorerError(f"The tag must be from 0 to {self._largest_tag} here, not {tag}.")
 
     def send(self, address: int, size_bytes: int, dest: int, tag: int) -> None:
-        self.comm.Send(self._bytes(address, size_bytes), dest, tag)
+        self.comm.Send(self.message(address, size_bytes), dest, tag)
 
     def recv(self, address: int, size_bytes: int, source: int, tag: int) -> None:
-        self.receiving(size_bytes, self.comm.Recv, self._bytes(address, size_bytes), source, tag)
+        self.receiving(size_bytes, self.comm.Recv, self.message(address, size_bytes), source, tag)
 
     def isend(self, address: int, size_bytes: int, dest: int, tag: int) -> Piece:
-        return Piece(self.comm.Isend(self._bytes(address, size_bytes), dest, tag))
+        return Piece(self.comm.Isend(self.message(address, size_bytes), dest, tag))
 
     def irecv(self, address: int, size_bytes: int, source: int, tag: int) -> Piece:
-        return Piece(self.comm.Irecv(self._bytes(address, size_bytes), source, tag), size_bytes)
+        return Piece(self.comm.Irecv(self.message(address, size_bytes), source, tag), size_bytes)
 
     def receiving(self, size_bytes: int, operation: Callable[..., bool | None], *arguments: object) -> bool:
         """Run an MPI call that may complete a receive, say whether it did, and insist on the size."""
@@ -64,7 +64,7 @@ class Link:
             raise ExplorerError(f"{count} bytes arrived from rank {self.status.source}, not {size_bytes}. {_ADVICE}")
         return True
 
-    def _bytes(self, address: int, size_bytes: int) -> Any:
+    def message(self, address: int, size_bytes: int) -> Any:
         if size_bytes > _LARGEST_MPI3_COUNT and self.mpi.Get_version() < (4, 0):
             raise ExplorerError("This MPI sends under 2 GiB at a time. The pipelined protocol has no such limit.")
         return self.mpi.buffer.fromaddress(address, size_bytes), self.mpi.BYTE

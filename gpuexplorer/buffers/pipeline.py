@@ -9,7 +9,7 @@ from functools import partial
 from gpuexplorer.buffers.messages import Link, Piece, Request
 from gpuexplorer.buffers.view import View, new_staging
 
-_RING_CHUNKS = 3
+RING_CHUNKS = 3
 
 
 class Pipeline:
@@ -20,10 +20,10 @@ class Pipeline:
 
     def send(self, link: Link, data: View, dest: int, tag: int) -> None:
         """Blocking calls go round a small ring of chunks, which is quick to pin and stays in the CPU's cache."""
-        chunks = self._chunks(data, _RING_CHUNKS)
-        copies = deque(_copy(data, host, home, size) for host, home, size in chunks[:_RING_CHUNKS])
+        chunks = self._chunks(data, RING_CHUNKS)
+        copies = deque(_copy(data, host, home, size) for host, home, size in chunks[:RING_CHUNKS])
         try:
-            for index, (host, _, size) in enumerate(chunks, _RING_CHUNKS):
+            for index, (host, _, size) in enumerate(chunks, RING_CHUNKS):
                 data.memory.wait(copies.popleft())
                 link.send(host, size, dest, tag)
                 if index < len(chunks):
@@ -34,8 +34,8 @@ class Pipeline:
     def recv(self, link: Link, out: View, source: int, tag: int) -> None:
         copies: deque[int] = deque()
         try:
-            for host, home, size in self._chunks(out, _RING_CHUNKS):
-                if len(copies) == _RING_CHUNKS:
+            for host, home, size in self._chunks(out, RING_CHUNKS):
+                if len(copies) == RING_CHUNKS:
                     out.memory.wait(copies.popleft())
                 link.recv(host, size, source, tag)
                 copies.append(_copy(out, home, host, size))

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.record import Record
-from gpuexplorer.core.units import KIB, MIB
+from gpuexplorer.core.units import MIB
 
 Space = Literal["host", "device"]
 
@@ -13,6 +13,7 @@ MPI_PROTOCOLS = ("copy_to_host", "pipelined", "direct_gpu")
 COLLECTIVE_PROTOCOLS = ("single_process", "ipc", "nccl", "nvshmem")
 PROTOCOLS = MPI_PROTOCOLS + COLLECTIVE_PROTOCOLS
 ON_HOST = "host"  # advice's name for MPI on host memory as it is
+DEFAULT_CHUNK_BYTES = 4 * MIB  # each chunk costs tens of microseconds; larger ones fall out of the CPU's cache
 PLACEMENTS = ("one_process", "one_node", "several_nodes")
 
 
@@ -84,11 +85,6 @@ def choose_halo_route(src: Space, dst: Space, *, same_gpu: bool = False, peer_ac
             return Choice("copy_to_host", tuple(steps), hops)
     names = {"host": "host", "device": "GPU"}
     return Choice("single_process", tuple(steps), (Hop(f"sender {names[src]}", f"receiver {names[dst]}", "copy"),))
-
-
-def default_chunk_bytes(size_bytes: int) -> int:
-    """The pipeline's chunk: a power of two near an eighth of the message, from 512 KiB to 4 MiB."""
-    return min(max(1 << (size_bytes // 8).bit_length() >> 1, 512 * KIB), 4 * MIB)
 
 
 def hops_of(protocol: str, *, on_device: bool = True) -> tuple[Hop, ...]:

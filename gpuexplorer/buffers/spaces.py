@@ -77,13 +77,14 @@ class SpaceWrapper(Owner):
     def _plan(self, views: dict[str, View]) -> SpacePlan:
         spaces: dict[str, Space] = {name: "host" if view.memory is HOST else "device" for name, view in views.items()}
         option = self._option
+        aware: bool | None
         if option == "direct_gpu" and "device" in spaces.values():
             require_gpu_pointers()
             option, aware = "always_gpu", True
         elif option in ("copy_to_host", "direct_gpu", ON_HOST, "always_host"):
             option, aware = "always_host", False
         else:
-            aware = has_gpu() and cuda_support().aware is True
+            aware = has_gpu() and cuda_support().aware
         return plan_spaces(
             spaces["send"],
             spaces.get("recv"),

@@ -39,6 +39,9 @@ class FakeLibcuda:
     def __call__(self, name, *arguments):
         with self.lock:
             self.calls.append(name)
+            arguments = [
+                int(each) if isinstance(each, driver.CUdeviceptr | driver.CUstream) else each for each in arguments
+            ]
             return getattr(self, name.removeprefix("cu"))(*arguments)
 
     @property

@@ -6,6 +6,7 @@ import sys
 import traceback
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from gpuexplorer.buffers import (
     cuda_support,
 )
 from gpuexplorer.buffers.space_plan import OPTIONS
+from gpuexplorer.buffers.view import view_of
 from gpuexplorer.drivers.mpi import open_mpi
 
 MPI = open_mpi()
@@ -82,12 +84,55 @@ def messages(device):
             assert_array_equal(fetched(out), noise(NEXT + 20, size))
 
 
+def repeats(device):
+    """The same arrays again and again, then others, with and without their GPU being the current one."""
+    with CommunicationBuffer(64, "copy_to_host", device=device) as buffer:
+        arrays = [placed(np.zeros(64, np.uint8), device) for _ in range(2)]
+        for step, (which, tag) in enumerate([(0, 0)] * 4 + [(1, 0), (1, 0), (1, 1), (0, 1)]):
+            with view_of(arrays[0]).memory if step % 2 and device != "host" else nullcontext():
+                if RANK % 2:
+                    assert buffer.recv(PARTNER, tag, out=arrays[which]) == PARTNER
+                    assert_array_equal(fetched(arrays[which]), noise(step, 64))
+                else:
+                    arrays[which][...] = noise(step, 64)
+                    buffer.send(PARTNER, tag, data=arrays[which])
+    with pytest.raises(ExplorerError, match="closed"):
+        buffer.send(PARTNER, 1, data=arrays[0])
+
+
 def default_protocol(device):
     direct = device == "host" or cuda_support().aware
     assert CommunicationBuffer(8, device=device).protocol == ("direct_gpu" if direct else "copy_to_host")
     if not direct:
         with pytest.raises(ExplorerError, match="needs a CUDA-aware MPI"):
             CommunicationBuffer(8, "direct_gpu", device=device)
+
+
+def mistakes(device):
+    def array(count, dtype="uint8"):
+        return placed(np.zeros(count, dtype), device)
+
+    advised = SimpleNamespace(protocol="pipelined", chunk_bytes=CHUNK)
+    buffer = CommunicationBuffer(8, advised, device=device)
+    for mistake, complaint in (
+        (lambda: buffer.send(SIZE), f"no rank {SIZE}"),
+        (lambda: buffer.send(0, -5), "tag must be"),
+        (lambda: buffer.recv(MPI.ANY_SOURCE), "Name the rank"),
+        (lambda: buffer.send(0, data=array(9)), "has 9 bytes"),
+        (lambda: buffer.send(0, data=array(16)[::2]), "must be contiguous"),
+        (lambda: buffer.send(0, data=[1, 2]), "Cannot use a list"),
+        (lambda: buffer.recv(0, out=bytes(8)), "read-only"),
+        (lambda: CommunicationBuffer(8, "pipelined", chunk_bytes=1), "chunk_bytes must be"),
+        (lambda: CommunicationBuffer(8, SimpleNamespace(protocol="ipc")), "needs a CollectiveDeviceBuffer"),
+        (lambda: SpaceWrapper(advised), "needs a CommunicationBuffer"),
+        (lambda: SpaceWrapper().plan(array(4), array(4, "int8")), "must match"),
+        (lambda: SpaceWrapper(in_place=True).plan(array(4), array(8)), "need one size"),
+    ):
+        with pytest.raises(ExplorerError, match=complaint):
+            mistake()
+    request = buffer.irecv(NEXT, 77)
+    buffer.close()  # no message will come, so this returns only if it cancels
+    assert request.done
 
 
 def wrong_sizes(device):
@@ -203,6 +248,29 @@ def nvshmem(device):
     _collective("nvshmem", device)
 
 
+def nvshmem_over_a_network(device):
+    sys.modules["nvshmem"].bindings.mapped = False
+    with CollectiveDeviceBuffer("int32", device=device) as buffer:
+        buffer.allocate("nvshmem", 6)
+        assert [bool(address) for address in buffer.peer_addresses] == [rank == RANK for rank in range(SIZE)]
+        buffer.array[...] = RANK
+        buffer.barrier()
+        buffer.put(NEXT, buffer.array[:2], offset=2)
+        buffer.get(NEXT, buffer.array[4:])
+        buffer.barrier()
+        assert_array_equal(buffer.array.get(), np.repeat([RANK, PREVIOUS, NEXT], 2))
+        with pytest.raises(ExplorerError, match="must be part of the buffer"):
+            buffer.exchange(DeviceArray(2, "int32", device=device), dest=NEXT, source=PREVIOUS)
+
+
+def missing_library(device):
+    with CollectiveDeviceBuffer(device=device) as buffer, mock.patch.dict(sys.modules):
+        if RANK == 1:
+            sys.modules["nccl.bindings"] = None
+        with pytest.raises(ExplorerError, match=r"On rank 1: NCCL does not load.*pip install '.\[nccl\]'"):
+            buffer.allocate("nccl", 8)
+
+
 def scopes(device):
     with CollectiveDeviceBuffer("int64", device=device) as buffer:
         buffer.allocate("single_process", 5 + RANK, scope="single")
@@ -211,6 +279,7 @@ def scopes(device):
         devices = WORLD.allgather(device)
         masters = [devices.index(each) == rank for rank, each in enumerate(devices)]
         buffer.allocate("ipc", 4, scope="master")
+        buffer.reallocate_no_check("ipc", 8)
         assert buffer.protocol == ("ipc" if masters[RANK] else "empty")
         if masters[RANK]:
             assert [bool(address) for address in buffer.peer_addresses] == masters
@@ -262,9 +331,9 @@ def absence(device):
 def main(place, *names):
     gpus = nullcontext()
     if place == "fake":
-        from tests.buffers.fake_cuda import fake_gpus
+        from tests.buffers.fake_libraries import fake_gpus_and_libraries
 
-        gpus = fake_gpus(2)
+        gpus = fake_gpus_and_libraries(WORLD)
     with gpus:
         for name in names:
             try:

@@ -50,6 +50,13 @@ def test_an_asynchronous_copy_does_not_wait(fake):
     assert_same_cells(copied, host)
 
 
+def test_a_block_does_not_keep_the_copies_made_of_it(fake):
+    block = DeviceBlock(8)
+    for _ in range(3):
+        block.as_host(asynchronous=True)
+    assert fake.pinned == {}
+
+
 def test_a_lent_stream_is_used_and_left_alive(fake):
     lender = DeviceBlock(4)
     with DeviceBlock(4, stream=lender.stream) as block:

@@ -7,7 +7,7 @@ from tests.buffers.ranks import run_scenarios
 @pytest.mark.parametrize(
     "names",
     [
-        ("default_protocol", "messages", "wrong_sizes"),
+        ("default_protocol", "messages", "repeats", "mistakes", "wrong_sizes"),
         ("wrapper", "halos"),
         ("ipc", "scopes", "disagreements", "absence"),
     ],
@@ -17,3 +17,8 @@ def test_four_real_ranks(place, names):
     if place == "fake":
         pytest.importorskip("cuda.bindings")
     run_scenarios(4, place, *names)
+
+
+def test_four_real_ranks_over_fake_nccl_and_nvshmem():
+    pytest.importorskip("cuda.bindings")
+    run_scenarios(4, "fake", "nccl", "missing_library", "nvshmem", "nvshmem_over_a_network")

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.gpu
 
 
 def test_messages_the_wrapper_and_halos():
-    print(run_scenarios(2, "gpu", "default_protocol", "messages", "wrapper", "halos", timeout_s=40))
+    print(run_scenarios(2, "gpu", "default_protocol", "messages", "repeats", "wrapper", "halos", timeout_s=40))
 
 
 def test_ipc():

@@ -2,7 +2,7 @@
 
 import math
 
-from gpuexplorer.buffers.rules import default_chunk_bytes
+from gpuexplorer.buffers.rules import DEFAULT_CHUNK_BYTES
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.hardware_table import hardware_table
 from gpuexplorer.core.messages import Exchange, Protocol
@@ -57,7 +57,7 @@ def _message_us(protocol: Protocol, size_bytes: int, channel: Channel) -> float:
         return sum(_stages_us(size_bytes, channel))
     if protocol is Protocol.PIPELINED:
         # The first chunk passes through all three stages, and the rest follow at the pace of the slowest.
-        first_bytes = min(size_bytes, default_chunk_bytes(size_bytes))
+        first_bytes = min(size_bytes, DEFAULT_CHUNK_BYTES)
         stages_us = _stages_us(first_bytes, channel)
         return sum(stages_us) + spec.chunk_us + (size_bytes / first_bytes - 1) * (max(stages_us) + spec.chunk_us)
     start_us, share = {
