@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpuexplorer.engine.run import Run
     from gpuexplorer.formats.exports import export
     from gpuexplorer.formats.loading import load, parse
+    from gpuexplorer.machines.model.mystery import guess
     from gpuexplorer.views.figures import figure
     from gpuexplorer.views.markdown import summary
     from gpuexplorer.views.report import report
@@ -41,6 +42,7 @@ __all__ = [
     "explore",
     "export",
     "figure",
+    "guess",
     "load",
     "outliers",
     "parse",
@@ -64,6 +66,7 @@ _HOMES = {
     "explore": "widgets.dashboard",
     "export": "formats.exports",
     "figure": "views.figures",
+    "guess": "machines.model.mystery",
     "load": "formats.loading",
     "outliers": "analysis.outliers",
     "parse": "formats.loading",

@@ -79,6 +79,7 @@ class Explorer:
             "model": session.model,
             "run": lambda: session.run(request["probes"], request["options"]),
             "cancel": session.cancel,
+            "fault": lambda: session.flip(request["name"]),
             "upload": lambda: self._receive(request, buffers),
             "load": lambda: self._load(pasted=request["pasted"]),
             "export": lambda: self._export(request),

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 from gpuexplorer.core.errors import ExplorerError
@@ -11,7 +12,7 @@ from gpuexplorer.core.samples import sample_names
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.engine.run import Run
 from gpuexplorer.formats.loading import MAX_OUTPUT_BYTES
-from gpuexplorer.machines.model import model_names
+from gpuexplorer.machines.model import is_mystery, model_names
 from gpuexplorer.views.charts import Chart, group_cells
 from gpuexplorer.views.journal import Journal
 from gpuexplorer.views.panels import DASHBOARD, Panel, find_panels, scene
@@ -81,6 +82,24 @@ class Session:
 
     def run(self, probes: Sequence[str], options: dict[str, Any]) -> None:
         self._submit("Starting", lambda stop: self._run(probes, options, stop))
+
+    def flip(self, fault: str | None) -> None:
+        """Switch a model's fault, and run again what was run."""
+
+        def task(stop: threading.Event) -> None:
+            before = self.subject
+            if not isinstance(before, MachineSubject):
+                raise ExplorerError("A snapshot cannot be given a fault. Choose a model as the source.")
+            self.subject = self._opened[before.name] = after = before.flipped(fault)
+            before.release()
+            self._screen.show(scene=self._scene())
+            for options, probes in groupby(list(after.options_by_probe), after.options_by_probe.__getitem__):
+                self._run(list(probes), options, stop)
+            assert after.switches
+            after.switches.note_changes(before.survey.snapshot, after.survey.snapshot)
+            self._screen.show(scene=self._scene())
+
+        self._submit("Switching", task)
 
     def cancel(self) -> None:
         self._stop.set()
@@ -173,10 +192,14 @@ class Session:
 
     def _scene(self) -> dict[str, Any]:
         subject = self.subject
-        topology = subject.survey.snapshot.topology
+        topology, sources = subject.survey.snapshot.topology, subject.survey.snapshot.sources
         is_machine = isinstance(subject, MachineSubject)
         has_counters = isinstance(subject, MachineSubject) and subject.origin is Origin.MEASURED and topology.gpus
-        panels = self._panels or find_panels(name for name in DASHBOARD if name != "traffic" or has_counters)
+        # A mystery's findings would give its answer away.
+        by_default = {"traffic": has_counters, "findings": not any(is_mystery(each.label) for each in sources)}
+        panels = self._panels or find_panels(name for name in DASHBOARD if by_default.get(name, True))
+        faults = subject.switches and subject.switches.data()
+        panels = [panel for panel in panels if panel.name != "faults" or faults]
         menu = {"Live": [THIS_MACHINE], "Recordings": sample_names(), "Models": list(model_names())}
         listed = {name for names in menu.values() for name in names}
         return scene(subject.survey, panels) | {
@@ -184,6 +207,7 @@ class Session:
             "menu": menu | {"Opened here": [name for name in self._opened if name not in listed]},
             "maxFileBytes": MAX_OUTPUT_BYTES,
             "notice": subject.notice,
+            "faults": faults,
             "picker": picker_data(topology) if is_machine else None,
             "canModel": not is_machine
             and bool(topology.gpus)

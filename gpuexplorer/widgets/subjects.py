@@ -11,15 +11,17 @@ from msgspec.structs import replace
 
 from gpuexplorer._version import __version__
 from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.samples import sample, sample_names
 from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.engine.connection import Connection, Target, open_connection
 from gpuexplorer.engine.run import Run
 from gpuexplorer.formats.loading import load
-from gpuexplorer.machines.model import model_names
+from gpuexplorer.machines.model import is_mystery, model_names
 from gpuexplorer.views.survey import Survey
 from gpuexplorer.views.words import snapshot_title
+from gpuexplorer.widgets.faults import Switches
 
 THIS_MACHINE = "This machine"
 FALLBACK_MODEL = "dgx1-v100"  # its cube mesh gives a heatmap with a pattern to explain
@@ -35,6 +37,7 @@ class Subject:
         self.name = name
         self.survey = Survey(snapshot)
         self.notice: str | None = None
+        self.switches: Switches | None = None
         self._code = code
 
     def code_for(self, probe: str) -> str:
@@ -62,19 +65,29 @@ class MachineSubject(Subject):
         self._connection: Connection | None = connection
         self._reopen = reopen
         self._runs: list[Snapshot] = []
-        self._arguments: dict[str, str] = {}
+        self.options_by_probe: dict[str, dict[str, Any]] = {}
 
     def start(self, probes: Sequence[str], options: dict[str, Any]) -> Run:
         if self._connection is None:
             assert self._reopen
             self._connection = self._reopen()
         run = self._connection.start(*probes, **options)
-        keywords = "".join(f", {name}={_literal(value)}" for name, value in options.items())
-        self._arguments |= {probe.name: f"{_literal(probe.name)}{keywords}" for probe in run.snapshot().probes}
+        self.options_by_probe |= {probe.name: options for probe in run.snapshot().probes}
         return run
 
+    def flipped(self, fault: str | None) -> "MachineSubject":
+        """This model with one fault switched on or off, or all off. It has the same probes to run, and no results."""
+        if not self.switches:
+            raise ExplorerError("Faults can be switched only on a model that the dashboard opened.")
+        connection, reopen = self.switches.flip(fault)
+        subject = MachineSubject(self.name, connection, self.switches.code, reopen)
+        subject.switches = self.switches
+        subject.options_by_probe = {probe: {} for probe in self.switches.probes} | self.options_by_probe
+        return subject
+
     def code_for(self, probe: str) -> str:
-        run = f"snapshot = machine.run({self._arguments[probe]})"
+        keywords = "".join(f", {name}={_literal(value)}" for name, value in self.options_by_probe[probe].items())
+        run = f"snapshot = machine.run({_literal(probe)}{keywords})"
         return f"with {self._code} as machine:\n    {run}" if self._reopen else run
 
     def with_run(self, run: Snapshot) -> Snapshot:
@@ -112,14 +125,17 @@ def named_subject(name: str) -> Subject:
         return connected(name, None, "gx.connect()")
     if name in sample_names():
         return Subject(name, sample(name), f"snapshot = gx.sample({_literal(name)})")
-    if name in (*model_names(), "cuda", "host"):
+    if name in (*model_names(), "cuda", "host") or is_mystery(name):
         return connected(name, name, f"gx.connect({_literal(name)})")
     raise unknown_name("file, model or sample", name, [*model_names(), *sample_names()])
 
 
 def connected(name: str, target: Target, code: str) -> MachineSubject:
     reopen = partial(open_connection, target)
-    return MachineSubject(name, reopen(), code, reopen)
+    subject = MachineSubject(name, reopen(), code, reopen)
+    if subject.origin is Origin.MODELLED and not is_mystery(target):
+        subject.switches = Switches(target, code, subject.survey.snapshot.topology)
+    return subject
 
 
 def loaded(snapshot: Snapshot, paths: Sequence[_File]) -> Subject:

@@ -15,6 +15,7 @@ from gpuexplorer.machines.model.faults import Fault
 from gpuexplorer.machines.model.injection import inject
 from gpuexplorer.machines.model.machine import ModelMachine
 from gpuexplorer.machines.model.machine_file import read_machine_file
+from gpuexplorer.machines.model.mystery import MysteryMachine, is_mystery
 
 _REFERENCE_FOLDER = Path(__file__).with_name("reference")
 
@@ -24,7 +25,11 @@ def model_names() -> list[str]:
 
 
 def open_model(target: str | os.PathLike[str] | Topology | Snapshot, faults: Iterable[Fault | str] = ()) -> Machine:
-    """A model of a reference machine, a machine's TOML file, a topology, or a snapshot's topology."""
+    """A model of a reference machine, a machine's TOML file, a topology, a snapshot's topology, or a mystery."""
+    if is_mystery(target):
+        if _parsed(faults):
+            raise ExplorerError("A mystery machine has its own fault, and takes no others.")
+        return MysteryMachine(str(target), lambda name: _healthy(name)[1])
     label, blueprint = _healthy(target)
     for fault in _parsed(faults):
         blueprint = inject(blueprint, fault)

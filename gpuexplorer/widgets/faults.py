@@ -1,0 +1,81 @@
+"""The switches that break and mend a model in the dashboard. widgets/faults-panel.js is their other half."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gpuexplorer.core.errors import unknown_name
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.engine.connection import Connection, Target, open_connection
+from gpuexplorer.machines.model import Fault, FaultKind, possible_faults
+
+_FROM_HOST = "host_to_device_memcpy_ce"
+_PAIRS = "device_to_device_memcpy_write_ce"
+
+# Each kind's name in the menu, and a probe that shows it.
+_KINDS = {
+    FaultKind.NVLINK_DOWN: ("Pull NVLinks", _PAIRS),
+    FaultKind.PCIE_WIDTH: ("Narrow a PCIe link", _FROM_HOST),
+    FaultKind.PCIE_GENERATION: ("Lower a PCIe generation", _FROM_HOST),
+    FaultKind.ACS_REDIRECT: ("Turn on ACS", "device_to_device_bidirectional_memcpy_write_ce"),
+    FaultKind.REMOTE_NUMA: ("Pin on the far socket", _FROM_HOST),
+    FaultKind.P2P_OFF: ("Turn off peer access", _PAIRS),
+    FaultKind.P2P_CORRUPT: ("Corrupt peer copies", _PAIRS),
+    FaultKind.NO_FABRIC_MANAGER: ("Stop the fabric manager", _PAIRS),
+    FaultKind.STALE_FABRIC_MANAGER: ("Restart the fabric manager", "one_to_all_multicast_sm"),
+}
+
+
+class Switches:
+    """The faults that a model can have, and those that it has. `code` is the call that opens it healthy."""
+
+    def __init__(self, target: Target, code: str, healthy: Topology) -> None:
+        self._target = target
+        self._healthy_code = code
+        self._offered = {str(fault): fault for fault in possible_faults(healthy)}
+        self._on: list[Fault] = []
+        self._changed: list[tuple[str, str]] = []
+
+    @property
+    def code(self) -> str:
+        faults = f", faults={json.dumps(list(map(str, self._on)))}" if self._on else ""
+        return f"{self._healthy_code.removesuffix(')')}{faults})"
+
+    @property
+    def probes(self) -> list[str]:
+        """Those that show the faults which are on."""
+        return [_KINDS[fault.kind][1] for fault in self._on]
+
+    def flip(self, name: str | None) -> tuple[Connection, Callable[[], Connection]]:
+        """Flip one switch, or with None turn all off. Returns the new model, and a way to open it again."""
+        if name is None:
+            faults = []
+        elif fault := self._offered.get(name):
+            faults = [each for each in self._on if each != fault] if fault in self._on else [*self._on, fault]
+        else:
+            raise unknown_name("fault", name, self._offered)
+        reopen = partial(open_connection, self._target, faults)
+        connection = reopen()  # first, since one fault may rule out another
+        self._on, self._changed = faults, []
+        return connection, reopen
+
+    def note_changes(self, before: Snapshot, after: Snapshot) -> None:
+        """Find the charts that the last flip changed, with those of the newest fault's own probe first."""
+        earlier = {cell.key: (cell.status, cell.value) for cell in before.measurements}
+        moved = (cell for cell in after.measurements if earlier.get(cell.key) != (cell.status, cell.value))
+        charts = dict.fromkeys((cell.probe, cell.series) for cell in moved)
+        self._changed = sorted(charts, key=lambda chart: chart[0] not in self.probes[-1:])
+
+    def data(self) -> dict[str, Any] | None:
+        kinds = [
+            {"title": title, "faults": list(map(_switch, faults))}
+            for kind, (title, _) in _KINDS.items()
+            if (faults := [fault for fault in self._offered.values() if fault.kind is kind])
+        ]
+        return {"kinds": kinds, "on": list(map(_switch, self._on)), "changed": self._changed} if kinds else None
+
+
+def _switch(fault: Fault) -> dict[str, str]:
+    return {"name": str(fault), "where": fault.part or "Whole machine", "description": fault.description}
