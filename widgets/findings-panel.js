@@ -25,9 +25,14 @@ function chip(word, colours) {
   return node;
 }
 
-function mountFinding(finding, { store, signal, colours }) {
+function mountFinding(finding, panel) {
+  const { store, signal, colours } = panel;
   const focus = focusOf(finding);
-  const toggle = () => (store.focus === focus ? store.focusOn(null) : store.focusOn(focus, chartOf(finding, store)));
+  // It stays open when the reader goes on to a cell, so that the page does not jump under the pointer.
+  function toggle() {
+    panel.open = store.focus === focus ? null : finding;
+    store.focusOn(panel.open && focus, panel.open && chartOf(finding, store));
+  }
   const head = h("button.finding-head", { type: "button", onclick: toggle },
     chip(finding.severity, colours), h("strong", {}, finding.title), h("span.muted", {}, finding.evidence[0]));
   const row = (name, ...content) => [h("dt", {}, name), h("dd", {}, ...content)];
@@ -37,24 +42,17 @@ function mountFinding(finding, { store, signal, colours }) {
     row("Confirm", h("div.code", {}, h("pre", {}, finding.confirm), copyButton("Copy", () => finding.confirm))),
     row("Code", h("code", {}, finding.code)));
   const item = h("li.finding", { "data-code": finding.code, "data-severity": finding.severity }, head, details);
-  // It stays open when the reader goes on to a cell, so that the page does not jump under the pointer.
-  let opener = null;
   store.on("selection", () => {
-    if (store.focus) opener = store.focus;
-    head.setAttribute("aria-expanded", opener === focus);
+    head.setAttribute("aria-expanded", panel.open === finding);
     item.classList.toggle("gx-current", store.focus === focus);
   }, signal);
-  head.addEventListener("click", () => {
-    if (store.focus === focus) return;
-    opener = null;
-    head.setAttribute("aria-expanded", false);
-  });
   return item;
 }
 
 export function mount(element, { store, data, signal }) {
   const { verdict, headline, colours, findings, checked, unchecked } = data;
-  const items = (wanted) => findings.filter(wanted).map((finding) => mountFinding(finding, { store, signal, colours }));
+  const panel = { store, signal, colours, open: null };
+  const items = (wanted) => findings.filter(wanted).map((finding) => mountFinding(finding, panel));
   const [alarms, notes] = [items((each) => each.severity !== "info"), items((each) => each.severity === "info")];
   const summary = [notes.length && `${notes.length} note${notes.length > 1 ? "s" : ""}`, `${checked.length} checked`,
     `${unchecked.reduce((sum, { what }) => sum + what.split("; ").length, 0)} not checked`];

@@ -101,13 +101,14 @@ export async function mount(element, { store, signal }) {
   async function draw() {
     const { chart, cell: selected, inPercent: percent, theme, scene } = store;
     const width = Math.floor(plot.clientWidth);
-    const now = [chart, chart?.version, selected, percent, theme, width];
+    const marked = chart && store.focus?.pairsOf(chart);
+    const now = [chart, chart?.version, selected, marked, percent, theme, width];
     if (!chart || !width || now.every((each, at) => each === drawn[at])) return;
     const isFirst = !drawn.length;
     drawn = now;
     const style = getComputedStyle(plot);
     const [ink, muted, paper, grid, empty] = ["fg", "muted", "bg", "border", "empty"].map((name) => style.getPropertyValue(`--gx-${name}`).trim());
-    const view = { percent, selected, width, palette: scene.palette, font: style.fontFamily, colours: { ink, muted, paper, grid, empty } };
+    const view = { percent, selected, marked, width, palette: scene.palette, font: style.fontFamily, colours: { ink, muted, paper, grid, empty } };
     fill(key, legend(chart, view));
     await Plotly.react(canvas, plotOf(chart, view));
     Object.assign(plot.dataset, { probe: chart.probe, filled: chart.cells.length - (chart.digest.statuses.pending ?? 0) });

@@ -45,7 +45,7 @@ function endsAxis(chart, ends, title, pitch, room, colours) {
   };
 }
 
-function heatmap(chart, { percent, width, colours, palette, selected }) {
+function heatmap(chart, { percent, width, colours, palette, selected, marked }) {
   const { rows, columns } = chart;
   const cellWidth = Math.min((width - MARGIN.l - MARGIN.r) / columns.length, MAX_CELL.width);
   const cellHeight = Math.min(rows.length > 1 ? Math.min(cellWidth, Math.min(width * 0.8, 560) / rows.length) : Infinity, MAX_CELL.height);
@@ -83,6 +83,13 @@ function heatmap(chart, { percent, width, colours, palette, selected }) {
       textfont: { color: ink, size: Math.min(20, Math.floor(cellWidth / 2.9), Math.floor(cellHeight * 0.6)) },
     };
   });
+  if (marked) {
+    // A finding's cells stand out because all the others are veiled.
+    const z = grid(null);
+    for (const cell of chart.cells) if (!marked.has(`${cell.src} ${cell.dst}`)) z[cell.row][cell.column] = 1;
+    const colorscale = [0, 1].map((at) => [at, colours.paper]);
+    data.push({ z, colorscale, type: "heatmap", name: "veil", opacity: 0.75, zmin: 0, zmax: 1, showscale: false, hoverinfo: "skip" });
+  }
   const reach = Math.max(0.5, 8 / cellWidth);
   const outline = (color, lineWidth) => ({
     type: "rect",
@@ -104,7 +111,7 @@ function heatmap(chart, { percent, width, colours, palette, selected }) {
   return { data, layout };
 }
 
-function curves(chart, { percent, colours, palette, selected }) {
+function curves(chart, { percent, colours, palette, selected, marked }) {
   const data = Object.entries(chart.curves).map(([name, positions]) => {
     const cells = positions.map((at) => chart.cells[at]);
     return {
@@ -114,6 +121,7 @@ function curves(chart, { percent, colours, palette, selected }) {
       x: cells.map((cell) => cell.x),
       y: cells.map((cell) => shownValue(cell, percent)),
       customdata: positions,
+      opacity: !marked || marked.has(`${cells[0].src} ${cells[0].dst}`) ? 1 : 0.2,
       marker: { size: cells.map((cell) => (cell === selected ? 15 : 7)), opacity: 1, line: { width: 0 } },
       line: { width: 2.5 },
       cliponaxis: false,

@@ -11,6 +11,7 @@ export class Store {
   charts = new Map();
   percent = false;
   miss = null; // two devices for which there is no cell
+  focus = null; // a finding's `route`, and `pairsOf(chart)`: the "src dst" of its cells there
   #shared = [];
   #listeners = new Set();
   #chosen = null; // the probe and series that the user chose, if any
@@ -129,12 +130,19 @@ export class Store {
   }
 
   select(cell, chart = this.chart) {
-    this.#selected = cell;
+    [this.#selected, this.focus] = [cell, null];
     this.showChart(chart);
   }
 
+  /** Lights a finding in place of a cell, until a cell is selected. */
+  focusOn(focus, chart) {
+    [this.#selected, this.focus, this.miss] = [null, focus, null];
+    if (chart) this.showChart(chart);
+    else this.emit("selection");
+  }
+
   forgetSelection() {
-    this.#chosen = this.#selected = this.miss = null;
+    this.#chosen = this.#selected = this.miss = this.focus = null;
   }
 
   /** Selects the cell between two devices: in the chart on show if it has one, else in the most telling that has. */
@@ -144,7 +152,7 @@ export class Store {
       const cell = chart?.cells.findLast((each) => names(each.src, src) && names(each.dst, dst));
       if (cell) return this.select(cell, chart);
     }
-    [this.#selected, this.miss] = [null, [src, dst]];
+    [this.#selected, this.focus, this.miss] = [null, null, [src, dst]];
     this.emit("selection");
   }
 

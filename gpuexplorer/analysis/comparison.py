@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from gpuexplorer.analysis.phrases import counted
+from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
 from gpuexplorer.core.parts import LinkKind
@@ -156,6 +157,15 @@ def compare(before: Snapshot | str | os.PathLike[str], after: Snapshot | str | o
     only_before = tuple(cell for key, cell in earlier.items() if key not in later)
     only_after = tuple(cell for key, cell in later.items() if key not in earlier)
     return Comparison(first, second, changes, only_before, only_after, tuple(_notes(first, second, changes)))
+
+
+def distinct_moves(comparison: Comparison) -> dict[tuple[str, str], list[Change]]:
+    """One probe for each set of paths that moved, since a dozen probes cross the same bad link."""
+    found: dict[frozenset[frozenset[str]], tuple[tuple[str, str], list[Change]]] = {}
+    for key, changes in comparison.by_probe().items():
+        if paths := frozenset(frozenset((c.after.src, c.after.dst)) for c in changes if c.verdict != "same"):
+            found.setdefault(paths, (key, changes))
+    return dict(group for _, group in sorted(found.items(), key=lambda item: any(ALL in path for path in item[0])))
 
 
 def _row(change: Change) -> tuple[object, ...]:

@@ -59,20 +59,11 @@ def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
         raise ExplorerError(f"Choose from 1 to {most} GPUs, which is the most usable ones in a host; not {count!r}.")
     scorer = _Scorer(case, [gpus for gpus in hosts.values() if len(gpus) >= count])
     chosen = [case.topology.gpu(index) for index in sorted(scorer.best(int(count)))]
-    nodes = [node for gpu in chosen if isinstance(node := case.stated.parts.get(case.paths.home(gpu.id)), NumaNode)]
-    cpu_lists = (
-        [gpu.cpu_affinity for gpu in chosen]
-        if all(gpu.cpu_affinity for gpu in chosen)
-        else [node.cpus for node in nodes]
-    )
     return GpuChoice(
         gpus=tuple(gpu.index for gpu in chosen),
         host=chosen[0].host,
         environment=_environment(case, chosen),
-        cpus=format_cpus(
-            set().union(*(parse_cpus(cpus or "") for cpus in cpu_lists if _CPU_LIST.fullmatch(cpus or "")))
-        )
-        or None,
+        cpus=format_cpus(set().union(*(_cpus_beside(case, gpu) for gpu in chosen))) or None,
         # Across hosts the nodes are renumbered, and a source that gives no affinity has only guessed them.
         numa_nodes=tuple(sorted({gpu.numa_node for gpu in chosen if gpu.numa_node is not None}))
         if len(hosts) == 1
@@ -198,6 +189,12 @@ def _environment(case: Case, chosen: Sequence[Gpu]) -> dict[str, str]:
         neighbours.sort(key=lambda gpu: gpu.bus_id or "")
     numbers = ",".join(str(number) for number, gpu in enumerate(neighbours) if gpu in chosen)
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers}
+
+
+def _cpus_beside(case: Case, gpu: Gpu) -> set[int]:
+    node = case.stated.parts.get(case.paths.home(gpu.id))
+    cpus = gpu.cpu_affinity or (node.cpus if isinstance(node, NumaNode) else None) or ""
+    return parse_cpus(cpus) if _CPU_LIST.fullmatch(cpus) else set()
 
 
 def _nearest_nics(topology: Topology, chosen: Sequence[Gpu]) -> list[str]:

@@ -18,13 +18,13 @@ def difference_figure(comparison: Comparison, probe: str | None, series: str | N
     rows, columns, grid = change_grid(changes)
     span = colour_span(changes)
 
-    def layer(content: Callable[[Change], object]) -> list[list[object]]:
-        return [[content(grid[row, column]) if (row, column) in grid else None for column in columns] for row in rows]
+    def layer(content: Callable[[Change], object], blank: str | None = "") -> list[list[object]]:
+        return [[content(grid[row, column]) if (row, column) in grid else blank for column in columns] for row in rows]
 
     drawn = go.Figure().add_heatmap(
         x=list(map(_text, columns)),
         y=list(map(_text, rows)),
-        z=layer(lambda change: 100 * shade(change, span)),
+        z=layer(lambda change: 100 * shade(change, span), blank=None),
         text=layer(lambda change: change.label if change.verdict == "same" else f"<b>{change.label}</b>"),
         hovertext=layer(_hover),
         colorscale=WORSE_TO_BETTER,

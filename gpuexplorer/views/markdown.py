@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from gpuexplorer.analysis.diagnosis import Diagnosis
 from gpuexplorer.core.measurement import Status
 from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.snapshot import Snapshot
@@ -25,6 +26,7 @@ def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
         f"### {_text(snapshot_title(snapshot))} ({', '.join(snapshot.origins)})",
         _bullets([*facts, status_line(snapshot), *snapshot.notes, *snapshot.topology.notes]),
     ]
+    blocks += _verdict(survey.diagnosis)
     if failures := problems(snapshot):
         blocks += ["**Problems**", _bullets(failures)]
     digests = [(chart, chart.digest()) for chart in survey.charts]
@@ -34,6 +36,12 @@ def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
     if reasons := Counter(digest.reason for _, digest in digests if digest.middle is None):
         blocks += ["**No figures**", _bullets([f"{counted(n, 'result')}: {why}" for why, n in reasons.items()])]
     return "\n\n".join(blocks) + "\n"
+
+
+def _verdict(diagnosis: Diagnosis) -> list[str]:
+    found = [f"{each}. {' '.join(each.evidence)}" for each in diagnosis]
+    gaps = [f"Not checked: {'; '.join(each.what for each in diagnosis.unchecked)}."] if diagnosis.unchecked else []
+    return list(filter(None, [f"**{_text(diagnosis.headline)}**", _bullets([*found, *gaps])]))
 
 
 def _row(chart: Chart, digest: Digest) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from gpuexplorer.analysis.diagnosis import Diagnosis, diagnose
 from gpuexplorer.core.ceilings import Router
 from gpuexplorer.core.completion import completed
 from gpuexplorer.core.errors import ExplorerError
@@ -26,6 +27,10 @@ class Survey:
     @cached_property
     def charts(self) -> list[Chart]:
         return charts_of(self.snapshot, self.router)
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return diagnose(self.snapshot)
 
 
 def _chosen_gpus(snapshot: Snapshot) -> tuple[int, ...] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuexplorer.analysis.comparison import Change, Comparison
+from gpuexplorer.analysis.comparison import Change, Comparison, distinct_moves
 from gpuexplorer.analysis.diagnosis import Diagnosis
 from gpuexplorer.core.ends import end_order
 from gpuexplorer.core.units import format_bytes
@@ -15,7 +15,7 @@ WORSE_TO_BETTER = ("#b35806", "#f1a340", "#f7f7f7", "#67a9cf", "#2166ac")
 VERDICT_COLOURS = {"fail": "#c01c28", "warn": "#a85400", "info": "#1f63c6", "pass": "#0b7a4b", "unknown": "#5f6672"}
 
 _LEAST_SPAN = 0.25  # so that noise stays pale
-_MOST_PROBES_SHOWN = 3
+_MOST_PROBES_SHOWN = 4
 _MOST_CELLS_SHOWN = 32 * 32
 
 
@@ -27,7 +27,9 @@ def diagnosis_bundle(diagnosis: Diagnosis) -> dict[str, str]:
 def comparison_bundle(comparison: Comparison) -> dict[str, str]:
     groups = comparison.by_probe()
     moved = [key for key, changes in groups.items() if any(each.verdict != "same" for each in changes)]
-    shown = [key for key in moved or list(groups)[:1] if len(groups[key]) <= _MOST_CELLS_SHOWN][:_MOST_PROBES_SHOWN]
+    shown = [key for key in distinct_moves(comparison) or list(groups)[:1] if len(groups[key]) <= _MOST_CELLS_SHOWN][
+        :_MOST_PROBES_SHOWN
+    ]
     html = render(
         "comparison.html",
         comparison=comparison,

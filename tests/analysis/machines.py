@@ -1,12 +1,15 @@
 """Snapshots to diagnose: models with noise, and pastes in the layout of other tools."""
 
+import random
 from functools import cache
+from itertools import permutations
 
 from msgspec.structs import replace
 
 import gpuexplorer as gx
 from gpuexplorer.core.conditions import Conditions
-from gpuexplorer.core.measurement import Status
+from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
+from gpuexplorer.core.parts import Gpu, Peering
 
 RACK_PROBES = (
     "host_to_device_memcpy_ce",
@@ -23,6 +26,29 @@ def modelled(name, *probes, faults=()):
 
 
 healthy = cache(modelled)
+
+
+def fabric(count, share_of_bad):
+    """One pair matrix of a fabric of any size, in which some GPUs, and at least one, run at half speed."""
+    probe = ProbeInfo("multinode_device_to_device_memcpy_write_ce", "", "", Convention.ONE_WAY)
+    generator, pairs = random.Random(count), list(permutations(range(count), 2))
+    gpus = tuple(Gpu(index, "NVIDIA GB200", host=f"tray{index // 4}") for index in range(count))
+    bad = set(range(5, 5 + max(1, int(count * share_of_bad))))
+    cells = tuple(
+        Measurement(
+            probe=probe.name,
+            src=f"rank{a}",
+            dst=f"rank{b}",
+            initiator=f"rank{a}",
+            engine="ce",
+            unit="GB/s",
+            status=Status.OK,
+            origin=Origin.MODELLED,
+            value=798 * generator.gauss(1, 0.02) * (0.5 if a in bad or b in bad else 1),
+        )
+        for a, b in pairs
+    )
+    return gx.Snapshot(gx.Topology(gpus, peerings=tuple(Peering(a, b, True) for a, b in pairs)), cells, (probe,))
 
 
 def noisy(snapshot, generator, noise=0.02):

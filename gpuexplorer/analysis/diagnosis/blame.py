@@ -29,13 +29,17 @@ class Blame(NamedTuple):
 
 def smallest_cover(explains: Mapping[Suspect, set[int]]) -> Iterator[tuple[list[Suspect], set[int]]]:
     """Greedily, the suspects that explain the most of what is left. Those that explain just the same come together."""
-    left = {suspect: set(items) for suspect, items in explains.items() if items}
-    while left:
-        most = set(max(left.values(), key=len))
-        yield [suspect for suspect, items in left.items() if items == most], most
-        for items in left.values():
-            items -= most if len(most) < len(items) else items & most
-        left = {suspect: items for suspect, items in left.items() if items}
+    left: dict[Suspect, set[int]] = {suspect: set(items) for suspect, items in explains.items()}
+    suspects_of: dict[int, list[Suspect]] = defaultdict(list)
+    for suspect, items in left.items():
+        for item in items:
+            suspects_of[item].append(suspect)
+    while largest := max(left.values(), key=len, default=None):
+        most = largest.copy()
+        yield [suspect for suspect in suspects_of[min(most)] if left[suspect] == most], most
+        for item in most:
+            for suspect in suspects_of[item]:
+                left[suspect].discard(item)
 
 
 def ports_of(case: Case, way: Way) -> list[Port]:

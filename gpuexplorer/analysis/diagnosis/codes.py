@@ -123,6 +123,10 @@ CODES = {
         "Each GPU is fast with others, so the fault lies between them: a switch, the CPU, or the link between sockets.",
         f"{_MATRIX}; lspci -tv",
     ),
+    "p2p-stall": Explanation(
+        "Peer requests are being dropped or are timing out, as with ACS or a translating IOMMU.",
+        f"sudo lspci -vvv | grep ACSCtl; {_IOMMU}",
+    ),
     "concurrency-collapse": Explanation(
         "A PCIe root or switch mishandles several streams at once. Single copies do not show it, and collectives do.",
         "lspci -tv",

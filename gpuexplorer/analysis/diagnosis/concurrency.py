@@ -1,7 +1,7 @@
 """Copies that are fine alone and collapse together, by more than sharing their links explains."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
@@ -16,7 +16,7 @@ _USUAL_SHARE = 0.75  # of a link's ceiling, where no lone copy crossed it
 _Loss = tuple[Way, Figure, float]  # with the rate that sharing would leave
 
 
-def collapse_findings(case: Case, ways: Iterable[Way], excused: set[str]) -> Iterator[Finding]:
+def collapse_findings(case: Case, ways: Collection[Way], excused: set[str]) -> Iterator[Finding]:
     carried_gbps: dict[Hop | str, float] = defaultdict(float)
     together: dict[tuple[str, str], list[tuple[Way, Figure]]] = defaultdict(list)
     slowest_gbps: dict[str, float] = {}
@@ -28,6 +28,8 @@ def collapse_findings(case: Case, ways: Iterable[Way], excused: set[str]) -> Ite
             for each in way.figures:
                 if each.mode is Mode.CONTENDED and "bidirectional" not in each.cell.probe:
                     together[each.cell.probe, each.cell.series].append((way, each))
+    for way in ways if together or fans else ():
+        if way.kind in PEERS or way.kind in HOSTS:
             _note_lone_copy(case, way, carried_gbps, slowest_gbps)
     losses = [loss for flows in together.values() for loss in _losses(case, flows, carried_gbps)]
     # A fan ends with its slowest copy, so it moves at least what that one does alone.
@@ -66,8 +68,8 @@ def _losses(case: Case, flows: Sequence[tuple[Way, Figure]], carried_gbps: dict[
             for resource in _resources(case, way)
             if (capacity := carried_gbps.get(resource) or _usual_gbps(resource, way)) is not None
         ]
-        if shares and min(shares):
-            yield way, each, min(shares)
+        if fair_gbps := min(shares, default=0.0):
+            yield way, each, fair_gbps
 
 
 def _resources(case: Case, way: Way) -> list[Hop | str]:

@@ -80,8 +80,10 @@ def _machine(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
 def _peer_checks(case: Case, peers: Sequence[Judgement]) -> Iterator[_Item]:
     verified = any(not one.cell.probe.startswith("p2p_test") for each in peers for one in each.way.figures)
     yield "Data of peer copies", None if verified else "p2pBandwidthLatencyTest does not look at what arrives."
-    shaken = any("handshake" in cell.probe and cell.value is not None for cell in case.snapshot.measurements)
-    yield "Writes between running kernels", None if shaken else "Run device_to_device_handshake."
+    handshakes = [cell for cell in case.snapshot.measurements if "handshake" in cell.probe]
+    shaken = any(cell.status not in (Status.UNSUPPORTED, Status.CANCELLED) for cell in handshakes)
+    why = handshakes[0].reason if handshakes else "Run device_to_device_handshake."
+    yield "Writes between running kernels", None if shaken else why
     together = any(one.mode is Mode.CONTENDED for each in peers for one in each.way.figures)
     yield "All pairs at once", None if together else "Run all_pairs_write_sm."
 
@@ -105,5 +107,5 @@ def _leftovers(case: Case, judged: set[str]) -> Iterator[_Item]:
     if probes := list(
         dict.fromkeys(cell.probe for cell in cells if cell.value is not None and cell.probe not in judged)
     ):
-        why = "Latencies, small copies, sweeps and libraries have no ceiling to fall short of. A baseline judges them."
+        why = "No threshold suits such figures on every machine. Give a baseline to judge them."
         yield listed(probes), why

@@ -30,7 +30,10 @@ def failure_findings(case: Case) -> Iterator[Finding]:
         if cell.status in (Status.FAILED, Status.CORRUPT):
             by_code[_code_of(case, cell)].append(cell)
     yield from _fabric_findings(case, by_code.pop("fabric-manager", []))
-    if cells := by_code.pop("multicast-failed", None):
+    cells = by_code.pop("multicast-failed", [])
+    if "measurement-failed" in by_code:  # multicast says nothing of its own where plain copies fail too
+        by_code["measurement-failed"] += cells
+    elif cells:
         title = "Multicast fails, though the GPUs support it"
         yield case.finding("multicast-failed", Severity.FAIL, _nvswitches(case), title, _evidence(cells), cells=cells)
     for code, cells in by_code.items():

@@ -2,18 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from statistics import median
+
+import msgspec
 
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Severity
 from gpuexplorer.analysis.diagnosis.standards import Standard, standard_of
-from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way
+from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way, WayKey
 from gpuexplorer.analysis.phrases import cell_name, figure
 from gpuexplorer.core.parts import LinkKind
 
 _OLDEST_SLOT_GBPS = 15.75  # PCIe 3 x16, which stands in when nothing is known of a link
+_SLOWEST_NVLINK_GBPS = 14
+_ONE_DIRECTION_WARN = 0.55  # the other direction vouches for the link; a sound H200 took in 72% and sent out 88%
 _MOST_SAMPLE_ALLOWANCE = 0.15
 _MOST_SCATTER = 0.03
 _SIGMAS = 6  # a rack has 5,000 pairs, and none of them may alarm by chance
@@ -21,8 +24,7 @@ _RARE = 1 / 6  # of the pairs; more than that are slow because of a layout that 
 _UNEVEN_KINDS = (Kind.UNPLACED, Kind.BRIDGE, Kind.STAGED)
 
 
-@dataclass(slots=True, eq=False)
-class Judgement:
+class Judgement(msgspec.Struct, gc=False, eq=False):
     way: Way
     witness: Figure  # the way's best figure
     standard: Standard
@@ -49,13 +51,13 @@ class Judgement:
         return words + "."
 
 
-def judge(case: Case, ways: Iterable[Way]) -> list[Judgement]:
+def judge(case: Case, ways: Mapping[WayKey, Way]) -> list[Judgement]:
     judgements = []
     siblings: dict[Hashable, list[Judgement]] = defaultdict(list)
-    for way in ways:
+    for way in ways.values():
         if way.kind is Kind.REMOTE or (way.kind is Kind.FAN and not way.hops):
             continue
-        judgements.append(judgement := _against_ceiling(case, way))
+        judgements.append(judgement := _against_ceiling(case, way, ways))
         siblings[_likeness(case, judgement)].append(judgement)
     for group in siblings.values():
         _against_siblings(group)
@@ -63,17 +65,31 @@ def judge(case: Case, ways: Iterable[Way]) -> list[Judgement]:
     return judgements
 
 
-def _against_ceiling(case: Case, way: Way) -> Judgement:
+def _against_ceiling(case: Case, way: Way, ways: Mapping[WayKey, Way]) -> Judgement:
     witness = way.best()
     assert witness
     standard = standard_of(way, witness)
     gbps = witness.gbps * (1 + _allowance(witness))
     judgement = Judgement(way, witness, standard, gbps, _is_guessed(case, way))
-    share = gbps / (way.ceiling_gbps or _OLDEST_SLOT_GBPS)
+    share = gbps / (way.ceiling_gbps or _nvlinks_on(case, way) * _SLOWEST_NVLINK_GBPS or _OLDEST_SLOT_GBPS)
     warn, fail = (standard.guessed, standard.guessed / 2) if judgement.guessed else (standard.warn, standard.fail)
+    if share < warn and way.kind is Kind.HOST and _is_sound(ways.get((way.dst, way.src, False)), warn):
+        warn = min(warn, _ONE_DIRECTION_WARN)
     if share < warn:
         judgement.severity = Severity.FAIL if share < fail else Severity.WARN
     return judgement
+
+
+def _is_sound(way: Way | None, least_share: float) -> bool:
+    best = way.best() if way else None
+    return bool(way and best and way.ceiling_gbps and best.gbps >= least_share * way.ceiling_gbps)
+
+
+def _nvlinks_on(case: Case, way: Way) -> int:
+    """Tells wide paths from narrow ones where the NVLinks' generation is unknown."""
+    if way.kind is not Kind.NVLINK or way.ceiling_gbps:
+        return 0
+    return min((sum(case.topology.links[at].width or 0 for at in hop.links) for hop in way.hops), default=0)
 
 
 def _allowance(witness: Figure) -> float:
@@ -88,6 +104,8 @@ def _allowance(witness: Figure) -> float:
 def _is_guessed(case: Case, way: Way) -> bool:
     if way.ceiling_gbps is None:
         return True
+    if way.kind is Kind.NVLINK:
+        return False
     if way.kind is Kind.LOCAL:
         return not case.gpus[way.src].memory_clock_mhz
     own = (hop for hop in way.hops if hop.kind is LinkKind.PCIE and (hop.src in case.gpus or hop.dst in case.gpus))
@@ -103,7 +121,8 @@ def _likeness(case: Case, judgement: Judgement) -> Hashable:
     way = judgement.way
     direction = (way.src in case.gpus, way.dst in case.gpus)
     model = case.gpus[way.src].name if way.kind is Kind.LOCAL else None
-    return way.kind, direction, way.ceiling_gbps, judgement.witness.mode, judgement.standard, model
+    width = way.ceiling_gbps or _nvlinks_on(case, way)
+    return way.kind, direction, width, judgement.witness.mode, judgement.standard, model
 
 
 def _against_siblings(group: Sequence[Judgement]) -> None:

@@ -1,5 +1,6 @@
-"""Figures that no hardware could give, and collectives that fall far short of their NVLinks."""
+"""Figures that no hardware could give, and collectives and latencies that no sound machine gives."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -16,6 +17,7 @@ from gpuexplorer.core.units import MIB, format_bytes
 _TIMER_SLACK = 1.12  # copies reach 97% of NVLink 2, and two clocks never quite agree
 _MOST_NVLINKS = 18
 _LARGE_COLLECTIVE_BYTES = 256 * MIB
+_STALLS_NS = {Convention.TINY_COPY: 200_000, Convention.CHASE: 20_000}  # sound peers take under 10 us, and 2 us
 _SLOW_COLLECTIVE = 0.4  # of a GPU's NVLinks; sound boards reach 70% and more
 
 
@@ -32,9 +34,8 @@ def impossible_findings(case: Case, ways: Iterable[Way]) -> Iterator[Finding]:
         return
     _, worst, limit_gbps = max(above, key=lambda each: each[1].gbps / each[2])
     value = worst.cell.value or 0
-    evidence = [
-        f"{cell_name(worst.cell)}: {figure(value)} GB/s, and its path can carry {figure(limit_gbps * value / worst.gbps)}."
-    ]
+    most = limit_gbps * value / worst.gbps  # in the figure's own convention
+    evidence = [f"{cell_name(worst.cell)}: {figure(value)} GB/s, and its path can carry {figure(most)}."]
     yield case.finding(
         "above-ceiling",
         Severity.WARN,
@@ -100,3 +101,17 @@ def collective_findings(case: Case, best: Iterable[Measurement]) -> Iterator[Fin
             ]
             title = "A collective runs far below the NVLinks' speed"
             yield case.finding("collective-slow", Severity.WARN, [], title, evidence, cells=[cell])
+
+
+def stall_findings(case: Case, excused: set[str]) -> Iterator[Finding]:
+    """Latencies differ too much among sound machines to be judged, until they are ten times the worst of them."""
+    limits_ns = {
+        name: _STALLS_NS[probe.convention] for name, probe in case.probes.items() if probe.convention in _STALLS_NS
+    }
+    long = (cell for cell in case.snapshot.measurements if (cell.value or 0) > limits_ns.get(cell.probe, math.inf))
+    direct = (cell for cell in long if cell.unit == "ns" and cell.engine != "staged" and "enqueue" not in cell.probe)
+    if cells := [cell for cell in direct if len(gpus := case.gpus_of(cell)) == 2 and excused.isdisjoint(gpus)]:
+        worst = max(cells, key=lambda cell: cell.value or 0)
+        evidence = [f"{cell_name(worst)}: {figure((worst.value or 0) / 1000)} us, where a few are usual."]
+        subjects = in_order(gpu for cell in cells for gpu in case.gpus_of(cell))
+        yield case.finding("p2p-stall", Severity.WARN, subjects, "Peer access stalls", evidence, cells=cells)

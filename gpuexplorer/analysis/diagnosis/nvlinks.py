@@ -37,9 +37,9 @@ def nvlink_findings(case: Case, expected: Mapping[str, int]) -> Iterator[Finding
             models[gpu.name, gpu.compute_capability].append(gpu)
     short: dict[tuple[int, int, str], list[str]] = defaultdict(list)
     for gpus in models.values():
-        usual = _usual_count(case, gpus, counts)
+        usual, in_host = _usual_count(case, gpus, counts), Counter(gpu.host for gpu in gpus)
         for gpu in gpus:
-            wanted, why = max(_claims(case, gpu, len(gpus), counts[gpu.id], usual, expected.get(gpu.id, 0)))
+            wanted, why = max(_claims(case, gpu, in_host[gpu.host], counts[gpu.id], usual, expected.get(gpu.id, 0)))
             if counts[gpu.id] < wanted:
                 short[counts[gpu.id], wanted, why].append(gpu.id)
     lacking = {gpu for gpus in short.values() for gpu in gpus}

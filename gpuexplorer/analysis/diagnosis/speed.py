@@ -16,6 +16,7 @@ from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.parts import Link, LinkKind
 
 _SLOW_THEIR_GPUS = ("gpu-busy", "throttled", "pcie-replays", "peer-access-missing")
+_BY_DESIGN_SHARE = 0.3
 _NVLINK_KINDS = (Kind.NVLINK, Kind.BRIDGE, Kind.FAN)
 
 
@@ -37,6 +38,9 @@ def explain(
     left: list[Judgement] = []
     for each in slow:
         claimants = [claims[mark] for mark in _marks(case, each) if mark in claims]
+        # A note says that the machine is built to be slower, which does not account for a crawl.
+        if each.gbps < _BY_DESIGN_SHARE * (each.way.ceiling_gbps or 0):
+            claimants = [at for at in claimants if findings[at].severity is not Severity.INFO]
         (explained[min(claimants)] if claimants else left).append(each)
     return [_with_ways(finding, explained[at]) for at, finding in enumerate(findings)], left
 

@@ -28,7 +28,7 @@ _ALONE = {
     Kind.HOST: _PCIE,
     Kind.SWITCH: _PCIE,
     Kind.NVLINK: _NVLINK,
-    Kind.BRIDGE: Standard(0.0, 0.0, 0.27, 0.75, 0.75),
+    Kind.BRIDGE: Standard(0.50, 0.30, 0.27, 0.75, 0.75),
     Kind.COHERENT: _COHERENT,
     Kind.LOCAL: _MEMORY,
     Kind.ROOT: _UNSTEADY,
@@ -47,5 +47,5 @@ def standard_of(way: Way, figure: Figure) -> Standard:
     # A kernel's reads wait for each reply, so healthy hosts give them anything from 55% of the link upwards.
     kernel_reads = figure.cell.engine != "ce" and figure.cell.initiator != figure.cell.src
     if figure.mode is Mode.DUPLEX or (kernel_reads and way.kind is not Kind.LOCAL):
-        return min(standard, _UNSTEADY)
+        return Standard(*map(min, standard, _UNSTEADY))
     return standard

@@ -39,13 +39,14 @@ def diagnose(snapshot: Snapshot, *, baseline: Baseline | None = None, expected: 
     ways = gather_ways(case)
     against = [] if baseline is None else [references.baseline_reference(case, baseline)]
     against += [] if expected is None else [references.model_reference(case, expected, list(ways.values()))]
-    judgements = judge(case, ways.values())
+    judgements = judge(case, ways)
     collectives = limits.large_collectives(case)
 
     findings = _stated_faults(case, ways, against)
     findings = _with_speed(case, ways, judgements, findings)
     findings += collapse_findings(case, ways.values(), _blamed(findings))
     findings += limits.collective_findings(case, collectives.values())
+    findings += limits.stall_findings(case, _blamed(findings))
     for reference in against:
         findings += references.regressions(case, reference, _blamed(findings))
     findings += limits.impossible_findings(case, ways.values())
@@ -77,15 +78,17 @@ def _with_speed(
     """Slow ways go to a stated fault, else to a part that they all cross, else to the road that a pair takes."""
     sound = [each for each in judgements if not each.severity]
     findings, slow = explain(case, stated, (each for each in judgements if each.severity))
-    inferred = list(slow_parts(case, slow, sound))
+    unexplained = set(slow)
+    others = [each for each in judgements if each not in unexplained]
+    inferred = list(slow_parts(case, slow, others))
     # A bad road explains slow peer copies as well as a bad link does, but not slow host or staged ones.
-    others = {each.witness.cell.key for each in slow if each.way.kind not in PCIE_PEERS}
-    excused = _blamed([*findings, *(each for each in inferred if not others.isdisjoint(each.cells))])
+    telling = {each.witness.cell.key for each in slow if each.way.kind not in PCIE_PEERS}
+    excused = _blamed([*findings, *(each for each in inferred if not telling.isdisjoint(each.cells))])
     roads = list(acs_findings(case, ways, excused))
     roads += slower_than_staging(case, ways, excused | _blamed(roads))
     if roads:
         roads, slow = explain(case, roads, slow)
-        inferred = list(slow_parts(case, slow, sound))
+        inferred = list(slow_parts(case, slow, others))
     blamed = _blamed([*findings, *inferred])
     return [*findings, *inferred, *roads, *remarks(case, [each for each in sound if blamed.isdisjoint(each.way.gpus)])]
 

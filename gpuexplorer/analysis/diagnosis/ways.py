@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import NamedTuple
+
+import msgspec
 
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.core.ends import ALL, HOST
-from gpuexplorer.core.hardware import family_spec, memory_peak_gbps
+from gpuexplorer.core.hardware import family_spec, link_spec, memory_peak_gbps
 from gpuexplorer.core.measurement import Convention, Measurement
 from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.routes import FABRIC, Path
@@ -20,6 +20,7 @@ _PLAIN_COPIES = re.compile(
 _NOT_PLAIN = re.compile("_sweep|pageable")
 _SHORTEST_COPY_NS = 60_000  # a launch takes 3 to 5 us, which hides the rate of anything shorter
 _SHORTEST_STAGED_NS = 400_000
+_LINKS_OF_A_CUBE_MESH = 6
 BEYOND_PCIE_5_GBPS = 64
 BEYOND_ANY_PCIE_GBPS = 130
 
@@ -52,15 +53,17 @@ class Mode(IntEnum):
     ALONE = 2
 
 
-class Figure(NamedTuple):
+class Figure(msgspec.Struct, gc=False):
     mode: Mode
     gbps: float  # one way
     cell: Measurement
 
 
-@dataclass(slots=True, eq=False)
-class Way:
-    """One direction between two ends, with every figure that was taken on it."""
+class Way(msgspec.Struct, gc=False, eq=False):
+    """One direction between two ends, with every figure that was taken on it.
+
+    A rack has hundreds of thousands, in no cycle, so they are kept from the garbage collector.
+    """
 
     src: str
     dst: str
@@ -68,10 +71,12 @@ class Way:
     hops: Path
     ceiling_gbps: float | None
     gpus: tuple[str, ...]
-    figures: list[Figure] = field(default_factory=list)
+    figures: list[Figure] = msgspec.field(default_factory=list)
 
     def best(self, mode: Mode | None = None) -> Figure | None:
         """A way is as good as the best that crossed it, since one engine's weakness is no fault of a link."""
+        if mode is None and len(self.figures) == 1:
+            return self.figures[0]
         figures = self.figures if mode is None else [each for each in self.figures if each.mode is mode]
         return max(figures, key=lambda each: (each.mode, each.gbps), default=None)
 
@@ -132,10 +137,18 @@ def _way(case: Case, src: str, dst: str, staged: bool) -> Way | None:
         return Way(src, dst, Kind.LOCAL, (), peak_gbps and peak_gbps / 2, gpus)
     if ALL in (src, dst):
         port = case.paths.fabric_port(gpus[0])
-        return Way(src, dst, Kind.FAN, (port,) if port else (), port and port.gbps, gpus)
+        return Way(src, dst, Kind.FAN, (port,) if port else (), port.gbps if port else None, gpus)
     kind, hops = _between_gpus(case, src, dst, staged) if len(gpus) == 2 else _with_host(case, src, dst, gpus[0])
-    rates = [hop.gbps for hop in hops if hop.gbps]
-    return Way(src, dst, kind, hops, min(rates) if rates and kind is not Kind.BRIDGE else None, gpus)
+    if kind is Kind.BRIDGE:
+        return Way(src, dst, kind, hops, _least_board_gbps(case.gpus[src]), gpus)
+    return Way(src, dst, kind, hops, min((hop.gbps for hop in hops if hop.gbps), default=None), gpus)
+
+
+def _least_board_gbps(gpu: Gpu) -> float | None:
+    """A board of four gives each pair a third of the links. The meshes of GPUs with fewer links leave pairs out."""
+    spec = family_spec(gpu)
+    link = link_spec(LinkKind.NVLINK, spec.nvlink_generation) if spec else None
+    return link.gbps * spec.nvlinks / 3 if spec and link and spec.nvlinks > _LINKS_OF_A_CUBE_MESH else None
 
 
 def _with_host(case: Case, src: str, dst: str, gpu: str) -> tuple[Kind, Path]:

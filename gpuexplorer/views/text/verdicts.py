@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from gpuexplorer.analysis.comparison import Change, Comparison
+from gpuexplorer.analysis.comparison import Change, Comparison, distinct_moves
 from gpuexplorer.analysis.diagnosis import Diagnosis, Finding
 from gpuexplorer.analysis.outliers import Standing
 from gpuexplorer.analysis.phrases import counted, listed
@@ -66,7 +66,7 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[RenderableT
     if moved:
         yield ""
         yield table(["probe", "cells", "worse", "better", "clearest change"], (_probe_row(*each) for each in moved))
-    for key, changes in moved[:_MOST_PROBES_DRAWN]:
+    for key, changes in list(distinct_moves(comparison).items())[:_MOST_PROBES_DRAWN]:
         yield ""
         yield plain(f"{' '.join(key).strip()}: change in {changes[0].after.unit}; ! is beyond the noise", "bold")
         yield from _probe_changes(changes, width)

@@ -1,0 +1,98 @@
+"""The findings panel, in the report and in JupyterLab."""
+
+import pytest
+from playwright.sync_api import expect
+
+import gpuexplorer as gx
+from tests.analysis.machines import healthy, modelled, topo, with_gpus
+from tests.browser.harness import button, click_cell, filled_plot
+
+pytestmark = pytest.mark.browser
+
+_UNVEILED = """node => {
+    const veil = node.data.find(trace => trace.name === 'veil');
+    const drawn = (row, column) => node.data.some(trace => trace !== veil && trace.z[row][column] !== null);
+    const lit = (cells, row) => cells.flatMap((z, column) => z === null && drawn(row, column) ? [[row, column]] : []);
+    return veil ? veil.z.flatMap(lit) : null;
+}"""
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def opened(snapshot):
+        gx.report(snapshot, tmp_path / "run.html")
+        page.goto((tmp_path / "run.html").as_uri())
+        return page.locator("[data-panel=findings]")
+
+    yield opened
+    expect(page.locator(".gx-alert")).to_be_empty()
+
+
+def lit_cells(page, count):
+    """Waits until so many cells stand out; None means that nothing is veiled."""
+    plot = page.locator(".gx-plot .js-plotly-plot")
+    page.wait_for_function(
+        f"([node, count]) => (({_UNVEILED})(node)?.length ?? null) === count", arg=[plot.element_handle(), count]
+    )
+    return plot.evaluate(_UNVEILED)
+
+
+def lit_gpus(page):
+    return page.locator(".gx-topo-gpu.gx-topo-lit").evaluate_all("nodes => nodes.map(node => node.dataset.key)")
+
+
+def test_a_finding_lights_its_cells_and_parts(page, show):
+    panel = show(modelled("dgx-h100", faults=["nvlink-down:gpu4:6", "pcie-width:gpu2:4"]))
+    plot = filled_plot(page, 56)
+    assert page.locator(".gx-panel").first.get_attribute("data-panel") == "findings"
+    expect(panel).to_contain_text("2 failures")
+    links, lanes = (panel.locator(f"[data-code={code}]") for code in ("nvlink-down", "pcie-width"))
+
+    links.locator(".gx-finding-head").click()
+    assert all(4 in cell for cell in lit_cells(page, 14))
+    assert lit_gpus(page) == ["gpu4"]
+    expect(page.locator(".gx-topo-narrowest").first).to_be_attached()
+    expect(links.locator("pre")).to_contain_text("nvidia-smi nvlink --status")
+
+    lanes.locator(".gx-finding-head").press("Enter")
+    assert len(lit_cells(page, 1)) == 1
+    assert "host" in page.locator(".gx-plot").get_attribute("data-probe")
+    assert lit_gpus(page) == ["gpu2"]
+    expect(links.locator("pre")).to_be_hidden()
+
+    lanes.locator(".gx-finding-head").click()
+    lit_cells(page, None)
+    assert lit_gpus(page) == []
+
+    links.locator(".gx-finding-head").click()
+    lit_cells(page, 14)
+    click_cell(plot, 0, 1)
+    lit_cells(page, None)
+    assert lit_gpus(page) == ["gpu0", "gpu1"]
+
+
+def test_no_figures_is_no_pass_and_the_gaps_are_listed(show):
+    panel = show(gx.parse(topo(4, lambda a, b: "NV6")))
+    expect(panel.locator(".gx-verdict")).to_have_text("unknown")
+    panel.locator("summary").click()
+    expect(panel.locator(".gx-unchecked")).to_contain_text("Copies between GPUs")
+
+
+def test_a_reason_stays_text(show):
+    panel = show(with_gpus(healthy("desktop-2x4090"), [1], unusable="<b>lost</b>"))
+    expect(panel.locator("[data-code=gpu-unusable]")).to_contain_text("<b>lost</b>")
+
+
+def test_the_dashboard_judges_each_run(page, notebook):
+    notebook('gx.explore("dgx1-v100")')
+    filled_plot(page, 56)
+    panel = page.locator("[data-panel=findings]")
+    expect(panel).to_contain_text("No fault found")
+    button(page, "gpu0-gpu3").click()
+    expect(page.locator(".gx-card, .gx-code").last).to_contain_text("nvlink-down")
+    page.locator(".gx-going .gx-primary:enabled").wait_for()
+    panel.locator("[data-code=nvlink-down] .gx-finding-head").click()
+    assert lit_cells(page, 2) == [[0, 3], [3, 0]]
+    button(page, "Mend all").click()
+    expect(panel).to_contain_text("No fault found")
+    lit_cells(page, None)
