@@ -24,7 +24,8 @@ class Origin(StrEnum):
     MODELLED = "modelled"
 
 
-class Cell(Record, frozen=True, kw_only=True):
+# A snapshot can hold millions of these, and none is part of a cycle, so the garbage collector need not visit them.
+class Cell(Record, frozen=True, kw_only=True, gc=False):
     """Where a figure belongs. Data flows from `src` to `dst`; in a pointer chase, from the memory to the reader."""
 
     probe: str

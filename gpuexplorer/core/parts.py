@@ -105,7 +105,7 @@ class Link(Record, frozen=True):
     inferred: bool = False  # deduced, not reported by the source
 
 
-class Peering(Record, frozen=True, array_like=True):
+class Peering(Record, frozen=True, array_like=True, gc=False):
     """Whether GPU `src` can address the memory of GPU `dst`. Access is one-way."""
 
     src: int

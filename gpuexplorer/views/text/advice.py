@@ -11,6 +11,7 @@ from gpuexplorer.analysis.advice.words import (
     PATTERN_WORDS,
     PLACEMENT_WORDS,
     PROTOCOL_WORDS,
+    against,
     format_ratio,
     format_time,
 )
@@ -30,14 +31,14 @@ def advice_text(advice: Advice) -> Iterator[RenderableType]:
     yield plain(advice, "bold")
     yield plain(f"  {_diagram(advice.hops)}")
     yield plain("\nProtocols", "bold")
-    yield table(("", "Time", "Against best", "Basis, or why not"), (_row(each, advice) for each in advice.candidates))
+    yield table(("", "Time", "Ratio", "Basis, or why not"), (_row(each, advice) for each in advice.candidates))
     if any(each.curve for each in advice.candidates):
         yield plain("\nTime against size (~ is modelled)", "bold")
         yield table(("", *map(format_bytes, _TABLE_SIZES_BYTES)), _curve_rows(advice.candidates), numeric=True)
         for each in advice.crossovers:
-            yield plain(f"  From {format_bytes(each.size_bytes)}, {each.above} is faster than {each.below}.")
+            yield plain(f"  From {format_bytes(each.size_bytes)}, {each.above} takes over from {each.below}.")
         if not advice.crossovers:
-            yield plain("  The fastest protocol is the same at every size.")
+            yield plain("  One protocol leads at every size that has a time.")
     yield plain("\nWhat each library's rule picks", "bold")
     for pick in advice.rules:
         yield plain("\n".join(_rule_lines(pick, advice)), "" if pick.protocol else "dim")
@@ -78,7 +79,8 @@ def _rule_lines(pick: RulePick, advice: Advice) -> Iterator[str]:
         yield f"{name}: does not apply. {pick.reason}"
         return
     if pick.time_s and advice.time_s:
-        cost = f"{format_time(pick.time_s)}, {format_ratio(pick.time_s / advice.time_s)} the recommendation's time"
+        standing = "as recommended" if pick.protocol == advice.protocol else against(pick.time_s / advice.time_s)
+        cost = f"{format_time(pick.time_s)}, {pick.basis}; {standing}"
     else:
         cost = pick.reason or "no time"
     yield f"{name}: {pick.protocol} ({cost})"
