@@ -10,7 +10,7 @@ def first_of_each_case():
     found = {}
     for seed in range(1, 13):
         name, model, fault = _case(f"mystery-{seed}")
-        found.setdefault((model, fault.kind), (name, model, fault))
+        found.setdefault((model, fault.kind, fault.part[:3]), (name, model, fault))
     assert len(found) == len(_CASES)
     return list(found.values())
 
