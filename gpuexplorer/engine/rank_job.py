@@ -15,7 +15,7 @@ import psutil
 
 from gpuexplorer.core.errors import ExplorerError, MachineLostError
 from gpuexplorer.engine import rank_main
-from gpuexplorer.engine.rank_keeper import OWNER_OUTSIDE, keeper_command
+from gpuexplorer.engine.rank_keeper import EXITED, OWNER_OUTSIDE, keeper_command
 from gpuexplorer.engine.rank_watch import SignListener, Watch
 from gpuexplorer.engine.rank_wire import Sign, State, read_stream, write_pickle
 from gpuexplorer.engine.worker_main import RAISED
@@ -24,8 +24,9 @@ _STOP_WAIT_S = 5.0  # for ranks that were asked to stop
 _TERMINATE_WAIT_S = 3.0  # for the launcher to end those on other nodes
 _KILL_WAIT_S = 10.0  # a process stuck in the kernel cannot be killed, and must not hang us too
 _MOST_OUTPUT_CHARACTERS = 700
+_KEPT_LINES = 12
 
-_ENDED = object()  # the launcher's output has
+_ENDED = object()  # the end of the launcher's output
 
 
 class RankJob:
@@ -84,7 +85,7 @@ class RankJob:
             try:
                 event = self._inbox.events.get(timeout=deadline_s)
             except queue.Empty:
-                event = f"{self._inbox.watch.suspects(self.count)} gave no answer for {deadline_s:.0f} s."
+                event = self._cause_of_silence(deadline_s)
         if not isinstance(event, tuple):
             raise MachineLostError(event if isinstance(event, str) else self._cause_of_end())
         self._processes.idle = True
@@ -92,12 +93,16 @@ class RankJob:
             raise event[1]
         return event[1]
 
+    def _cause_of_silence(self, deadline_s: float) -> str:
+        if self._inbox.watch.heard_any:
+            return f"{self._inbox.watch.suspects(self.count)} gave no answer for {deadline_s:.0f} s."
+        return f"{self._name} started no rank in {deadline_s:.0f} s. {self._inbox.said()}".strip()
+
     def _cause_of_end(self) -> str:
         process = self._processes.launcher
         with suppress(subprocess.TimeoutExpired):
             process.wait(_TERMINATE_WAIT_S)
-        said = " ".join(self._inbox.output)[:_MOST_OUTPUT_CHARACTERS]
-        return f"{self._name} ended with status {process.returncode}. {said}".strip()
+        return f"{self._name} ended with status {process.returncode}. {self._inbox.said()}".strip()
 
 
 class _Inbox:
@@ -106,15 +111,21 @@ class _Inbox:
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         self.events: queue.SimpleQueue[object] = queue.SimpleQueue()
         self.watch = Watch()
-        self.output: deque[str] = deque(maxlen=12)
+        self._output: deque[str] = deque(maxlen=_KEPT_LINES)
         errors = threading.Thread(target=self._read, args=(process.stderr, None), name="gpuexplorer-ranks", daemon=True)
         errors.start()
         threading.Thread(target=self._read, args=(process.stdout, errors), name=errors.name, daemon=True).start()
 
+    def said(self, lines: int = _KEPT_LINES) -> str:
+        """The end of what the launcher and the ranks have printed."""
+        return " ".join(list(self._output)[-lines:])[:_MOST_OUTPUT_CHARACTERS]
+
     def hear(self, sign: Sign) -> None:
         self.watch.hear(sign)
         if sign.state is State.LOST:
-            self.events.put(sign.sentence)
+            # A library that ends its process prints why first.
+            last_line = self.said(1) if sign.text.startswith(EXITED) else ""
+            self.events.put(f"{sign.sentence} The job's last output: {last_line}" if last_line else sign.sentence)
         elif sign.state is State.ADVANCED:
             self.events.put(State.ADVANCED)
 
@@ -127,7 +138,7 @@ class _Inbox:
                     elif isinstance(item, tuple):
                         self.events.put(item)
                     elif words := item.strip("-=* "):
-                        self.output.append(words)
+                        self._output.append(words)
         finally:
             if other_reader:
                 other_reader.join(_TERMINATE_WAIT_S)

@@ -17,6 +17,7 @@ from gpuexplorer.engine.rank_wire import State, Voice
 OWNER_OUTSIDE, OWNER_INSIDE = "outside", "inside"
 ABANDONED_STATUS = 75  # the rank left because its owner is gone, so there is nobody to tell
 SIGN_INTERVAL_S = 1.0
+EXITED = "exited with status"
 
 _LINGER_S = 30.0  # the time that the owner has to save the finished cells
 
@@ -52,9 +53,7 @@ def _keep(child: int, news: Connection, voice: Voice) -> int:
     for number in ending:
         signal.signal(number, signal.SIG_DFL)
     if code not in (0, ABANDONED_STATUS):
-        cause = (
-            f"was killed by signal {-code} ({signal.strsignal(-code)})." if code < 0 else f"exited with status {code}."
-        )
+        cause = f"was killed by signal {-code} ({signal.strsignal(-code)})." if code < 0 else f"{EXITED} {code}."
         voice.say(State.LOST, cause)
         until_s = time.monotonic() + _LINGER_S
         while time.monotonic() < until_s and voice.say(State.ALIVE):

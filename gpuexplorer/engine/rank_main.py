@@ -54,7 +54,7 @@ def serve(voice: Voice, keeper: Connection, expected_ranks: int) -> NoReturn:
         _answer_requests(team, voice, keeper, replies)
     except BaseException as error:
         witness.fail(error)
-    os._exit(0)  # the driver frees everything of a process that ends, and sooner than its libraries would
+    sys.exit()  # not os._exit: MPICH takes leave of its launcher in an exit handler
 
 
 def _join(witness: _Witness, expected_ranks: int) -> Team:

@@ -26,6 +26,10 @@ class Watch:
             self._heard_s[sign.rank, sign.state] = self._clock()
             self._hosts[sign.rank] = sign.host
 
+    @property
+    def heard_any(self) -> bool:
+        return bool(self._hosts)
+
     def suspects(self, count: int) -> str:
         """Ranks that are stopped or out of reach; failing that, those for which the others wait."""
         for state in (State.ALIVE, State.WAITING):

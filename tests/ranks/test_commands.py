@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("job_mark")
 
 COMMAND = [sys.executable, "-m", "gpuexplorer"]
 MATRIX = ["run", "-m", "host", "-t", "rank_latency_matrix", "--samples", "1", "--loops", "2"]
-ENDLESS = ["run", "-m", "host", "-t", "rank_halo", "--samples", "300", "--loops", "200"]
+ENDLESS = ["run", "-m", "host", "-t", "rank_halo", "--samples", "20", "--loops", "100"]
 
 
 def start(*words, under=0):

@@ -12,7 +12,7 @@ from gpuexplorer.core.ranks import Rank, share_a_gpu
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
 
-SHARED_GPU_NOTE = "These ranks share one GPU, so the figure says nothing of links between GPUs."
+SHARED_GPU_NOTE = "These ranks share one GPU and take turns on it, so the figure says nothing of links between GPUs."
 
 
 class View(Record, frozen=True):
@@ -67,7 +67,7 @@ class _Parts:
         self.gpus: list[Gpu] = []
         self.nodes: dict[tuple[str, int], NumaNode] = {}
         self.nics: dict[tuple[str, str], Nic] = {}
-        self.bridges: dict[tuple[str, BridgeKind, str | None], Bridge] = {}
+        self.bridges: dict[tuple[str, BridgeKind, str], Bridge] = {}
         self.links: dict[tuple[str, str, LinkKind], Link] = {}
         self._bridge_counts: Counter[BridgeKind] = Counter()
         self._one_fabric = one_fabric
@@ -103,7 +103,7 @@ class _Parts:
         return self.nics.setdefault((host, nic.id), replace(named, host=host))
 
     def _bridge(self, host: str, bridge: Bridge) -> Bridge:
-        key = host, bridge.kind, bridge.bus_id
+        key = host, bridge.kind, bridge.bus_id or bridge.id
         if key not in self.bridges:
             name = f"{bridge.id.rstrip('0123456789')}{self._bridge_counts[bridge.kind]}"
             self._bridge_counts[bridge.kind] += 1

@@ -1,0 +1,125 @@
+"""The launch command, what passes through its pipes, and the signs of life."""
+
+import io
+import queue
+import socket
+import sys
+
+import pytest
+
+import gpuexplorer as gx
+from gpuexplorer.engine import ranks_machine
+from gpuexplorer.engine.launcher import launch_command, launched_as
+from gpuexplorer.engine.rank_watch import SignListener, Watch
+from gpuexplorer.engine.rank_wire import Route, Sign, State, Voice, read_stream, write_pickle
+
+
+@pytest.mark.parametrize(
+    ("ranks", "launcher", "words"),
+    [
+        (4, "env -i", ["env", "-i", "-n", "4"]),
+        (4, "env --ntasks={ranks} 'a b'", ["env", "--ntasks=4", "a b"]),
+        (None, ["env", "$HOME; x"], ["env", "$HOME; x"]),
+    ],
+)
+def test_the_command(ranks, launcher, words):
+    assert launch_command(ranks, launcher) == words
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *(({"ranks": count}, "from 1 to 1024") for count in (0, -1, 1025, 2.0, True, "2")),
+        ({"ranks": 2, "launcher": "no-such-launcher -x"}, "'no-such-launcher' is not a program"),
+        ({"ranks": 2, "launcher": " "}, "is empty"),
+        ({"ranks": 2, "launcher": "env 'open"}, "No closing quotation"),
+        ({"ranks": 2, "launcher": 7}, "is not a command"),
+        ({"launcher": "env {ranks}"}, "must be given too"),
+        ({"target": "dgx-h100", "ranks": 2}, "A model needs no ranks"),
+    ],
+    ids=str,
+)
+def test_bad_input_is_refused(options, message):
+    with pytest.raises(gx.ExplorerError, match=message):
+        gx.connect(**options)
+
+
+@pytest.mark.usefixtures("job_mark")
+def test_a_launcher_that_fails_is_quoted():
+    launcher = [sys.executable, "-c", "import sys; sys.exit('error: invalid partition')"]
+    with pytest.raises(gx.ExplorerError, match=r"did not start.*status 1\. error: invalid partition"):
+        gx.connect("host", ranks=2, launcher=launcher)
+
+
+@pytest.mark.usefixtures("job_mark")
+def test_a_launcher_that_never_gets_its_nodes_is_ended(monkeypatch):
+    monkeypatch.setattr(ranks_machine, "LAUNCH_DEADLINE_S", 2.0)
+    with pytest.raises(gx.ExplorerError, match=r"started no rank in 2 s\. job 7 queued"):
+        gx.connect("host", ranks=2, launcher=["sh", "-c", "echo job 7 queued; sleep 600"])
+
+
+@pytest.mark.usefixtures("job_mark")
+def test_a_launcher_of_another_mpi_is_found_out():
+    with pytest.raises(gx.ExplorerError, match="MPI counts 1 of the 2 ranks"):
+        gx.connect("host", ranks=2, launcher="env RANKS={ranks}")
+
+
+@pytest.mark.parametrize(
+    ("environment", "found"),
+    [
+        ({"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "8"}, (3, 8)),
+        ({"PMI_RANK": "1", "PMI_SIZE": "4", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}, (1, 4)),
+        ({"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, (5, 8)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, None),  # a batch script
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}, None),  # a shell
+        ({}, None),
+    ],
+)
+def test_knowing_when_a_launcher_started_us(environment, found):
+    assert launched_as(environment) == found
+
+
+def test_a_long_reply_survives_labels_and_other_output():
+    reply, stream = ("returned", list(range(5000))), io.BytesIO()
+    write_pickle(stream, reply)
+    lines = stream.getvalue().splitlines(keepends=True)
+    assert max(map(len, lines)) < 1000
+    mixed = io.BytesIO(b"".join(b"[1] \xff noise\n[0] " + line for line in lines))
+    assert [item for item in read_stream(mixed) if not isinstance(item, str)] == [reply]
+
+
+def test_only_signed_datagrams_are_heard():
+    heard = queue.SimpleQueue()
+    listener = SignListener(heard.put, host=None)
+    route = listener.route
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
+            other_job = Route(route.host, route.port, b"another key").seal(Sign(State.LOST, 0, "n1"))
+            for datagram in (b"", b"noise", other_job):
+                stranger.sendto(datagram, (route.host, route.port))
+        assert Voice(3, owner_reads_stderr=False, route=route).say(State.WAITING)
+        sign = heard.get(timeout=30)
+    finally:
+        listener.close()
+    assert (route.host, sign.state, sign.rank, heard.empty()) == ("127.0.0.1", State.WAITING, 3, True)
+
+
+@pytest.mark.parametrize(
+    ("alive", "waiting", "named"),
+    [
+        ([0, 1, 2], [0, 2], "Rank 1 on n1"),
+        ([0, 1], [0], "Rank 2 on n2"),  # rank 1 is stuck only because its partner has gone
+        ([0, 1, 2], [1], "Rank 0 on n0 and rank 2 on n2"),
+        ([], [], "Rank 0 on n0, rank 1 on n1 and rank 2 on n2"),
+    ],
+)
+def test_who_is_blamed_for_a_silence(alive, waiting, named):
+    now_s = 0.0
+    watch = Watch(lambda: now_s)
+    for rank in range(3):
+        watch.hear(Sign(State.ALIVE, rank, f"n{rank}"))
+    now_s = 60.0
+    for state, ranks in ((State.ALIVE, alive), (State.WAITING, waiting)):
+        for rank in ranks:
+            watch.hear(Sign(state, rank, f"n{rank}"))
+    assert watch.suspects(3) == named
