@@ -55,6 +55,7 @@ def large_one_way_copies(snapshot: Snapshot) -> Iterable[Measurement]:
         for copy in snapshot.measurements
         if copy.probe in plain
         and copy.value
+        and copy.step is None
         and copy.engine in (Engine.CE, Engine.SM, Engine.STAGED)
         and (copy.size_bytes or _LARGE_BYTES) >= _LARGE_BYTES
     )

@@ -18,6 +18,7 @@ from gpuexplorer.views.words import hardware_line, snapshot_title
 
 _STYLES = {"fail": "bold red", "warn": "bold yellow", "info": "cyan", "pass": "bold green", "unknown": "bold"}
 _CHANGE_STYLES = {"worse": "bold red", "better": "bold green", "same": "dim"}
+_MOST_PROBES_LISTED = 12
 _MOST_PROBES_DRAWN = 4
 _MOST_CELLS_DRAWN = 16 * 16
 _MOST_ROWS = 20
@@ -65,10 +66,15 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[RenderableT
     ]
     if moved:
         yield ""
-        yield table(["probe", "cells", "worse", "better", "clearest change"], (_probe_row(*each) for each in moved))
+        yield table(
+            ["probe", "cells", "worse", "better", "clearest change"],
+            (_probe_row(*each) for each in moved[:_MOST_PROBES_LISTED]),
+        )
+    if len(moved) > _MOST_PROBES_LISTED:
+        yield plain(f"and {len(moved) - _MOST_PROBES_LISTED} more; --json lists every cell.", "dim")
     for key, changes in list(distinct_moves(comparison).items())[:_MOST_PROBES_DRAWN]:
         yield ""
-        yield plain(f"{' '.join(key).strip()}: change in {changes[0].after.unit}; ! is beyond the noise", "bold")
+        yield plain(f"{' '.join(key).strip()}: the change of each figure; ! is beyond the noise", "bold")
         yield from _probe_changes(changes, width)
     yield ""
     yield from _lacking("first", comparison.only_before)
