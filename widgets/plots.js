@@ -133,6 +133,8 @@ function curves(chart, { percent, colours, palette, selected, marked }) {
   const spare = (along.at(-1) - along[0]) * 0.04;
   const range = spare ? [along[0] - spare, along.at(-1) + spare] : undefined;
   const [tickvals, ticktext] = [0, 1].map((at) => chart.ticks.map((tick) => tick[at]));
+  // Over a narrower range, a logarithmic axis could have no tick at all.
+  const spansDecades = chart.unit !== "GB/s" && chart.digest.high > 5 * chart.digest.low;
   const axis = (text) => ({ title: { text, font: { color: colours.muted } }, gridcolor: colours.grid, zerolinecolor: colours.grid, automargin: true });
   const layout = {
     height: 330,
@@ -141,7 +143,7 @@ function curves(chart, { percent, colours, palette, selected, marked }) {
     showlegend: data.length > 1 && data.length <= 12,
     legend: { orientation: "h", y: 1, yanchor: "bottom" },
     xaxis: { ...axis(plainForPlotly(chart.axis ?? "size")), type: chart.axis ? "linear" : "log", range, tickvals, ticktext },
-    yaxis: { ...axis(percent ? "% of ceiling" : chart.unit), ...(chart.unit === "GB/s" ? { rangemode: "tozero" } : { type: "log", dtick: "D2", minorloglabels: "complete" }) },
+    yaxis: { ...axis(percent ? "% of ceiling" : chart.unit), ...(spansDecades ? { type: "log", dtick: "D2", minorloglabels: "complete" } : { type: "linear", rangemode: "tozero" }) },
   };
   return { data, layout };
 }

@@ -20,7 +20,7 @@ from gpuexplorer.widgets.picker import opening_probes, picker_data
 from gpuexplorer.widgets.screen import Screen
 from gpuexplorer.widgets.subjects import THIS_MACHINE, MachineSubject, Subject, connected, named_subject
 
-_TICK_S = 0.05  # cells are sent in batches, far below Jupyter's limit on messages a second
+_TICK_S = 0.025  # cells are sent in batches, far below Jupyter's limit on messages a second
 
 
 class Session:
