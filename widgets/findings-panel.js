@@ -39,7 +39,7 @@ function mountFinding(finding, panel) {
   const details = h("dl.facts", {},
     row("Evidence", finding.evidence.map((line) => h("div", {}, line))),
     row("Why", finding.cause),
-    row("Confirm", h("div.code", {}, h("pre", {}, finding.confirm), copyButton("Copy", () => finding.confirm))),
+    row("Confirm", h("div.command", {}, h("pre", {}, finding.confirm), copyButton("Copy", () => finding.confirm))),
     row("Code", h("code", {}, finding.code)));
   const item = h("li.finding", { "data-code": finding.code, "data-severity": finding.severity }, head, details);
   store.on("selection", () => {

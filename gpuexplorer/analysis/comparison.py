@@ -165,7 +165,8 @@ def distinct_moves(comparison: Comparison) -> dict[tuple[str, str], list[Change]
     for key, changes in comparison.by_probe().items():
         if paths := frozenset(frozenset((c.after.src, c.after.dst)) for c in changes if c.verdict != "same"):
             found.setdefault(paths, (key, changes))
-    return dict(group for _, group in sorted(found.items(), key=lambda item: any(ALL in path for path in item[0])))
+    plain = [group for paths, group in found.items() if not any(ALL in path for path in paths)]
+    return dict(plain or found.values())
 
 
 def _row(change: Change) -> tuple[object, ...]:

@@ -23,7 +23,7 @@ def advise(
     faults: FaultsOption = None,
     size: Annotated[str, typer.Option("--size", "-s", help="Of one message, such as 4KiB.")] = "1MiB",
     buffers: Annotated[str | None, typer.Option(help="device, host, device-to-host or host-to-device.")] = None,
-    pattern: Annotated[str, typer.Option(help="pair, halo or all-reduce.")] = "pair",
+    pattern: Annotated[str | None, typer.Option(help="pair, halo or all-reduce.")] = None,
     placement: Annotated[str | None, typer.Option(help="one-process, one-node or several-nodes.")] = None,
     shared_gpu: Annotated[bool, typer.Option("--shared-gpu", help="The ranks share one GPU.")] = False,
     ranks: Annotated[int | None, typer.Option(help="How many take part in a halo or an all-reduce.")] = None,

@@ -25,7 +25,7 @@ class GpuMemory:
         self.id: int | str = ordinal
         self._context = call("cuDevicePrimaryCtxRetain", ordinal)
         self._modules: dict[str, object] = {}
-        self._peers = {self.id}
+        self._peers: set[int | str] = {ordinal}
 
     def __str__(self) -> str:
         return f"gpu{self.id}"

@@ -1,14 +1,13 @@
 """The changes of one probe between two snapshots, as a plotly heatmap."""
 
 from collections.abc import Callable, Sequence
-from html import escape
 
 import plotly.graph_objects as go
 
 from gpuexplorer.analysis.comparison import Change, Comparison
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.measurement import Measurement
-from gpuexplorer.views.figures import MAX_LABELLED_ENDS
+from gpuexplorer.views.figures import MAX_LABELLED_ENDS, plotly_text
 from gpuexplorer.views.verdicts import WORSE_TO_BETTER, change_grid, colour_span, shade
 from gpuexplorer.views.words import format_figure, snapshot_title
 
@@ -22,8 +21,8 @@ def difference_figure(comparison: Comparison, probe: str | None, series: str | N
         return [[content(grid[row, column]) if (row, column) in grid else blank for column in columns] for row in rows]
 
     drawn = go.Figure().add_heatmap(
-        x=list(map(_text, columns)),
-        y=list(map(_text, rows)),
+        x=list(map(plotly_text, columns)),
+        y=list(map(plotly_text, rows)),
         z=layer(lambda change: 100 * shade(change, span), blank=None),
         text=layer(lambda change: change.label if change.verdict == "same" else f"<b>{change.label}</b>"),
         hovertext=layer(_hover),
@@ -38,7 +37,10 @@ def difference_figure(comparison: Comparison, probe: str | None, series: str | N
         ygap=1,
     )
     sides = (f"{snapshot_title(each)} ({', '.join(each.origins)})" for each in (comparison.before, comparison.after))
-    title = {"text": _text(f"Change in {name} {series}".strip()), "subtitle": {"text": _text(" → ".join(sides))}}
+    title = {
+        "text": plotly_text(f"Change in {name} {series}".strip()),
+        "subtitle": {"text": plotly_text(" → ".join(sides))},
+    }
     drawn.update_xaxes(type="category", showgrid=False).update_yaxes(
         type="category", showgrid=False, autorange="reversed"
     )
@@ -63,11 +65,6 @@ def _hover(change: Change) -> str:
         return str(cell.status) if cell.value is None else f"{format_figure(cell.value)} {cell.unit}"
 
     verdict = f"within the noise of {change.tolerance:.0%}" if change.verdict == "same" else change.verdict
-    return _text(
+    return plotly_text(
         f"{change.after.src} to {change.after.dst}: {outcome(change.before)} → {outcome(change.after)}, {verdict}"
     )
-
-
-def _text(words: str) -> str:
-    """plotly reads tags and entities in any text."""
-    return escape(words, quote=False)

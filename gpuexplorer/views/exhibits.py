@@ -73,7 +73,7 @@ def _by_size(path: str, cells: Sequence[Measurement]) -> Iterator[Exhibit]:
             continue
         x, y = _points(curve)
         fit = fit_sizes(curve)
-        lines.append(Line(name, x, y, fit and list(map(fit.gbps, x))))
+        lines.append(Line(name, x, y, list(map(fit.gbps, x)) if fit else None))
         fitted = (
             [f"{format_figure(fit.startup_ns / 1000)} µs", format_bytes(round(fit.half_bytes))] if fit else ["", ""]
         )

@@ -31,7 +31,7 @@ def figure(snapshot: Snapshot, probe: str, *, series: str | None = None, percent
     drawn = _curves(chart, figures, unit) if chart.is_curve else _heatmap(chart, figures, unit)
     subtitle = f"{', '.join(chart.origins)}; {unit}, {chart.convention}"
     return drawn.update_layout(
-        title={"text": _text(chart.title), "subtitle": {"text": subtitle}}, template="plotly_white"
+        title={"text": plotly_text(chart.title), "subtitle": {"text": subtitle}}, template="plotly_white"
     )
 
 
@@ -56,21 +56,22 @@ def _heatmap(chart: Chart, figures: _Figures, unit: str) -> go.Figure:
         if look == Status.OK and value is None:
             look = OFF_SCALE
         if look not in layers:
-            layers[look] = {name: [[None] * len(columns) for _ in rows] for name in ("z", "text", "hovertext")}
+            blanks = {"z": None, "text": "", "hovertext": ""}  # plotly prints a missing text as "null"
+            layers[look] = {name: [[blank] * len(columns) for _ in rows] for name, blank in blanks.items()}
         words = "" if value is None else format_figure(value)
         outcome = f"{words} {unit}" if words else f"{look}: {_reason(cell)}"
         row, column = rows[cell.src], columns[cell.dst]
         layers[look]["z"][row][column] = value if look == Status.OK else 1
         layers[look]["text"][row][column] = words or LOOKS[look][1]
-        layers[look]["hovertext"][row][column] = _text(f"{path_label(cell)}: {outcome}")
+        layers[look]["hovertext"][row][column] = plotly_text(f"{path_label(cell)}: {outcome}")
     drawn = go.Figure()
     for look, grids in sorted(layers.items(), key=lambda layer: layer[0] != Status.OK):
         on_scale = look == Status.OK
         drawn.add_heatmap(
             **grids,
             name=str(look),
-            x=[_text(end_label(end)) for end in columns],
-            y=[_text(end_label(end)) for end in rows],
+            x=[plotly_text(end_label(end)) for end in columns],
+            y=[plotly_text(end_label(end)) for end in rows],
             colorscale=scale_for(chart.unit) if on_scale else [LOOKS[look][0]] * 2,
             zmin=0,
             zmax=max((value or 0 for row in grids["z"] for value in row), default=1),
@@ -90,9 +91,9 @@ def _curves(chart: Chart, figures: _Figures, unit: str) -> go.Figure:
     drawn = go.Figure(layout={"colorway": LINES})
     for name, positions in chart.curves().items():
         x, y = list(map(chart.x, positions)), list(map(figures, positions))
-        drawn.add_scatter(x=x, y=y, name=_text(name), mode="lines+markers")
+        drawn.add_scatter(x=x, y=y, name=plotly_text(name), mode="lines+markers")
     ticks, axis = chart.ticks(), chart.probe.axis
-    drawn.update_xaxes(title=_text(axis or "size"), type="linear" if axis else "log")
+    drawn.update_xaxes(title=plotly_text(axis or "size"), type="linear" if axis else "log")
     drawn.update_xaxes(tickvals=list(ticks), ticktext=list(ticks.values()))
     return drawn.update_yaxes(title=unit, type="linear" if chart.unit == "GB/s" else "log", rangemode="tozero")
 
@@ -101,6 +102,6 @@ def _reason(cell: object) -> str:
     return (cell.reason if isinstance(cell, Measurement) else None) or "no ceiling is known"
 
 
-def _text(words: str) -> str:
+def plotly_text(words: str) -> str:
     """plotly reads tags and entities in any text."""
     return escape(words, quote=False)

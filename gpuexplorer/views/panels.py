@@ -11,8 +11,10 @@ import msgspec
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.views import palette
+from gpuexplorer.views.advice import advice_data
 from gpuexplorer.views.charts import by_interest
 from gpuexplorer.views.exhibits import Exhibit, curve_exhibits, inside_exhibits
+from gpuexplorer.views.findings import findings_data
 from gpuexplorer.views.summary import method_data, summary_data
 from gpuexplorer.views.survey import Survey
 from gpuexplorer.views.topology import topology_payload
@@ -41,6 +43,8 @@ PANELS = {
     for panel in (
         Panel("source", "", needs_kernel=True),
         Panel("run", "", needs_kernel=True),
+        Panel("faults", "", needs_kernel=True),
+        Panel("findings", "", findings_data),
         Panel("topology", "Topology", _drawing, "left"),
         Panel("heatmap", "", column="right"),
         Panel("traffic", "Live traffic", needs_kernel=True),
@@ -48,13 +52,16 @@ PANELS = {
         Panel("results", "Results"),
         Panel("curves", "Size and SM count", lambda survey: _plain(curve_exhibits(survey.snapshot))),
         Panel("inside", "Inside the processor", lambda survey: _plain(inside_exhibits(survey.snapshot))),
+        Panel("advice", "How to send a buffer", advice_data),
         Panel("code", "In Python", needs_kernel=True),
         Panel("method", "Method", method_data),
     )
 }
 
 DASHBOARD = tuple(name for name in PANELS if name != "method")
-REPORT = tuple(dict.fromkeys(["summary", *(name for name, panel in PANELS.items() if not panel.needs_kernel)]))
+REPORT = tuple(
+    dict.fromkeys(["findings", "summary", *(name for name, panel in PANELS.items() if not panel.needs_kernel)])
+)
 
 
 def find_panels(names: str | Iterable[str]) -> list[Panel]:

@@ -97,7 +97,9 @@ def test_a_board_that_splits_its_lanes_is_a_note():
     assert blames(crawling) == [("pcie-slow", "gpu1")]
 
 
-@pytest.mark.parametrize(("inward", "outward", "verdict"), [(0.7, 1, "pass"), (0.7, 0.7, "warn"), (0.5, 1, "fail")])
+@pytest.mark.parametrize(
+    ("inward", "outward", "verdict"), [(0.65, 1, "pass"), (0.65, 0.65, "warn"), (0.5, 1, "warn"), (0.5, 0.5, "fail")]
+)
 def test_one_direction_vouches_for_the_link(inward, outward, verdict):
     snapshot = scaled(healthy("dgx-h100", *HOST), lambda cell: inward if cell.src == "host" else outward)
     assert gx.diagnose(snapshot).verdict == verdict

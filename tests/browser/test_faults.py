@@ -25,6 +25,8 @@ def test_a_pulled_link_changes_the_heatmap_and_mends(page, notebook):
     # The pair matrix cannot show this one, so the heatmap turns to a chart that can.
     menu(page, "Fault").select_option("Narrow a PCIe link")
     button(page, "gpu2").click()
+    expect(page.locator(CODE)).to_contain_text("host_to_device_memcpy_ce")
+    page.locator(".gx-going .gx-primary:enabled").wait_for()
     rates = scaled_values(filled_plot(page, 8))
     assert rates[2] == pytest.approx(rates[0] / 4, rel=0.01)
 

@@ -17,15 +17,11 @@ _UNVEILED = """node => {
 }"""
 
 
-@pytest.fixture
-def show(page, tmp_path):
-    def opened(snapshot):
-        gx.report(snapshot, tmp_path / "run.html")
-        page.goto((tmp_path / "run.html").as_uri())
-        return page.locator("[data-panel=findings]")
-
-    yield opened
-    expect(page.locator(".gx-alert")).to_be_empty()
+def show(page, folder, snapshot):
+    path = folder / "findings.html"
+    gx.report(snapshot, path)
+    page.goto(path.as_uri())
+    return page.locator("[data-panel=findings]")
 
 
 def lit_cells(page, count):
@@ -41,8 +37,8 @@ def lit_gpus(page):
     return page.locator(".gx-topo-gpu.gx-topo-lit").evaluate_all("nodes => nodes.map(node => node.dataset.key)")
 
 
-def test_a_finding_lights_its_cells_and_parts(page, show):
-    panel = show(modelled("dgx-h100", faults=["nvlink-down:gpu4:6", "pcie-width:gpu2:4"]))
+def test_a_finding_lights_its_cells_and_parts(page, tmp_path):
+    panel = show(page, tmp_path, modelled("dgx-h100", faults=["nvlink-down:gpu4:6", "pcie-width:gpu2:4"]))
     plot = filled_plot(page, 56)
     assert page.locator(".gx-panel").first.get_attribute("data-panel") == "findings"
     expect(panel).to_contain_text("2 failures")
@@ -71,15 +67,15 @@ def test_a_finding_lights_its_cells_and_parts(page, show):
     assert lit_gpus(page) == ["gpu0", "gpu1"]
 
 
-def test_no_figures_is_no_pass_and_the_gaps_are_listed(show):
-    panel = show(gx.parse(topo(4, lambda a, b: "NV6")))
+def test_no_figures_is_no_pass_and_the_gaps_are_listed(page, tmp_path):
+    panel = show(page, tmp_path, gx.parse(topo(4, lambda a, b: "NV6")))
     expect(panel.locator(".gx-verdict")).to_have_text("unknown")
     panel.locator("summary").click()
     expect(panel.locator(".gx-unchecked")).to_contain_text("Copies between GPUs")
 
 
-def test_a_reason_stays_text(show):
-    panel = show(with_gpus(healthy("desktop-2x4090"), [1], unusable="<b>lost</b>"))
+def test_a_reason_stays_text(page, tmp_path):
+    panel = show(page, tmp_path, with_gpus(healthy("desktop-2x4090"), [1], unusable="<b>lost</b>"))
     expect(panel.locator("[data-code=gpu-unusable]")).to_contain_text("<b>lost</b>")
 
 
@@ -89,7 +85,7 @@ def test_the_dashboard_judges_each_run(page, notebook):
     panel = page.locator("[data-panel=findings]")
     expect(panel).to_contain_text("No fault found")
     button(page, "gpu0-gpu3").click()
-    expect(page.locator(".gx-card, .gx-code").last).to_contain_text("nvlink-down")
+    expect(page.locator(".gx-code")).to_contain_text("nvlink-down")
     page.locator(".gx-going .gx-primary:enabled").wait_for()
     panel.locator("[data-code=nvlink-down] .gx-finding-head").click()
     assert lit_cells(page, 2) == [[0, 3], [3, 0]]

@@ -29,7 +29,7 @@ def show(page, tmp_path):
 
 def test_cells_and_devices_select_each_other(page, show):
     plot = show(gx.connect("dgx-h100", faults=["nvlink-down:gpu4:6"]).run())
-    assert page.locator(".gx-panel").first.get_attribute("data-panel") == "summary"
+    assert page.locator(".gx-panel").first.get_attribute("data-panel") == "findings"
     click_cell(plot, 1, 4)
     expect(page.locator(".gx-card")).to_contain_text("12 NVLinks")
     page.mouse.move(0, 0)

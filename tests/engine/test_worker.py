@@ -78,6 +78,7 @@ def test_cancel_does_not_wait_for_a_stuck_driver(marker, workers):
 
 
 def test_an_interrupt_returns_the_finished_cells(marker, workers):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     threading.Thread(target=lambda: wait_until(marker.exists) or os.kill(os.getpid(), signal.SIGINT)).start()
     with connect("hang", marker) as machine:
         with pytest.warns(UserWarning, match="interrupted"):

@@ -1,10 +1,12 @@
-"""Launches every kernel of the engine in this process, for compute-sanitizer:
+"""Launches every kernel in this process, for compute-sanitizer:
 
 compute-sanitizer --error-exitcode 1 --tool memcheck python -m tests.gpu.every_kernel
 """
 
 import gpuexplorer as gx
+from gpuexplorer.buffers import CollectiveDeviceBuffer, DeviceArray, thread_group
 from gpuexplorer.machines.cuda import gate, handshake, kernels
+from gpuexplorer.machines.cuda.device import Device
 from tests.fakes.machines import machine_on
 from tests.gpu.drivers import AliasedCuda
 
@@ -26,6 +28,30 @@ class RecordingCuda(AliasedCuda):
         super().launch(kernel, *arguments)
 
 
+def launch_the_ranks_gate():
+    device = Device(RecordingCuda(1), 0)
+    two_stage, lane = gate.TwoStageGate(device), device.lane(0)
+    device.cuda.upload(device.scratch, bytes(8))
+    two_stage.link(device.scratch, leads=True)
+    with two_stage.holding([lane]):
+        pass
+    device.cuda.synchronize(lane.stream)
+    assert int.from_bytes(device.cuda.download(device.scratch, 8), "little") == 1
+
+
+def launch_the_buffers_kernels():
+    for dtype in ("uint8", "int32", "uint32", "int64", "uint64", "float32", "float64"):
+        with CollectiveDeviceBuffer(dtype, comm=thread_group(1)[0]) as buffer, DeviceArray((1031,), dtype) as other:
+            buffer.allocate("single_process", 1031)
+            other[...] = 3
+            buffer.put(0, other)
+            other[...] = 0
+            buffer.get(0, other[1:], offset=1)
+            assert other.get().sum() == 3 * 1030
+            buffer.all_reduce(other)
+            assert (other.get() == 3).all()
+
+
 def main():
     # The sanitizer runs one kernel at a time, so those that wait for something else can only run to their deadline.
     gate.TIMEOUT_S = handshake.DEADLINE_S = 0.001
@@ -44,7 +70,10 @@ def main():
     cells = machine.run(*probes, "device_sm_*", gpus=[0], **options).measurements
     assert [cell for cell in cells if cell.status not in ("ok", "unsupported")] == []
     machine.run("device_to_device_handshake", samples=1)
-    print(f"Launched {len(launched)} kernels; not launched: {sorted(set(kernels.names()) - launched)}")
+    launch_the_ranks_gate()
+    print(f"Launched {len(launched)} of the engine's kernels, and not {sorted(set(kernels.names()) - launched)}")
+    launch_the_buffers_kernels()
+    print("Launched the buffers' kernels")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import time
 import pytest
 
 import gpuexplorer as gx
+from gpuexplorer.core.messages import Protocol
 from gpuexplorer.drivers.mpi_site import find_mpiexec
 from gpuexplorer.engine.launcher import launch_settings
 from tests.ranks.members import marked_processes
@@ -43,6 +44,11 @@ def test_four_ranks_give_one_table_and_one_file(words, under, tmp_path):
     snapshot = gx.load(tmp_path / "run.json")
     assert sum(cell.status == "ok" for cell in snapshot.measurements) == 12
     assert "before the run had ended" not in " ".join(snapshot.notes)
+
+
+def test_at_one_size_each_row_names_its_protocol():
+    _, output, _ = finish(start("run", "-m", "dgx-h100", "-t", "rank_halo", "--size", "1MiB"))
+    assert [line.split()[1] for line in output.splitlines() if line.startswith("rank_halo")] == list(Protocol)
 
 
 def test_a_launcher_may_label_lines_and_add_its_own(tmp_path):

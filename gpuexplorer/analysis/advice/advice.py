@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gpuexplorer.analysis.advice.curves import Crossover, Curve, crossovers, fastest
+from gpuexplorer.analysis.advice.curves import Curve
 from gpuexplorer.analysis.advice.options import Option, Options
 from gpuexplorer.analysis.advice.paths import RULES, Rule, hops_for, leading_libraries
-from gpuexplorer.analysis.advice.programs import element_count, snippet
+from gpuexplorer.analysis.advice.programs import snippet
 from gpuexplorer.analysis.advice.question import (
     DEFAULT_BYTES,
     FAMILIES,
@@ -16,6 +16,7 @@ from gpuexplorer.analysis.advice.question import (
     size_in_bytes,
     spelled,
 )
+from gpuexplorer.analysis.advice.race import Crossover, Race
 from gpuexplorer.analysis.advice.words import comparison, format_time
 from gpuexplorer.buffers.rules import Hop, Step
 from gpuexplorer.core.errors import ExplorerError
@@ -47,6 +48,7 @@ class RulePick(Record, frozen=True):
     steps: tuple[Step, ...] = ()
     hops: tuple[Hop, ...] = ()
     time_s: float | None = None
+    basis: str | None = None
     reason: str | None = None
 
 
@@ -92,7 +94,7 @@ def advise(
     size_bytes: int | str = DEFAULT_BYTES,
     *,
     buffers: str | None = None,
-    pattern: str = "pair",
+    pattern: str | None = None,
     placement: str | None = None,
     shared_gpu: bool = False,
     ranks: int | None = None,
@@ -108,7 +110,9 @@ def advise(
     """The fastest protocol for messages of a size, from the snapshot's times or else from a model of its machine.
 
     `buffers` is device, host, device_to_host or host_to_device; `pattern` is pair, halo or all_reduce; `placement` is
-    one_process, one_node or several_nodes; `among` is all, mpi or collective. `cuda_aware`, `nccl`, `nvshmem`,
+    one_process, one_node or several_nodes. Left out, they follow the snapshot's figures.
+
+    `among` is all, mpi or collective. `cuda_aware`, `nccl`, `nvshmem`,
     `peer_access` and `network_gbps` are what-ifs, which None leaves as the snapshot has them.
     """
     if not isinstance(snapshot, Snapshot):
@@ -116,11 +120,11 @@ def advise(
     if osu_placement is not None:
         require_name("placement of OSU's ranks", osu_placement := spelled(osu_placement), ("one_node", "several_nodes"))
     options = Options(snapshot, osu_placement)
+    buffers = options.default_buffers() if buffers is None else spelled(buffers)
+    pattern = options.default_pattern() if pattern is None else spelled(pattern)
     if placement is None:
-        placement = "several_nodes" if network_gbps is not None else options.default_placement(spelled(pattern))
-    names = map(spelled, (options.default_buffers() if buffers is None else buffers, pattern, placement))
-    buffers, pattern, placement = names
-    situation = Situation(buffers, pattern, placement, shared_gpu, peer_access, network_gbps, ranks)
+        placement = options.default_placement(pattern) if network_gbps is None else "several_nodes"
+    situation = Situation(buffers, pattern, spelled(placement), shared_gpu, peer_access, network_gbps, ranks)
     asked = size_in_bytes(size_bytes), spelled(among), spelled(space_option)
     return _answer(options, Question(situation, *asked, cuda_aware, nccl, nvshmem))
 
@@ -133,7 +137,7 @@ def _answer(options: Options, question: Question) -> Advice:
     }
     timed = {protocol: _candidate(option, size_bytes) for protocol, option in every.items()}
     candidates = [each for each in timed.values() if each.protocol in FAMILIES[question.among]]
-    curves = {each.protocol: each.curve for each in candidates if each.curve}
+    race = Race({each.protocol: each.curve for each in candidates if each.curve})
     facts = {
         "buffers": situation.buffers,
         "placement": situation.placement,
@@ -147,7 +151,7 @@ def _answer(options: Options, question: Question) -> Advice:
     leaders = (picks[library] for library in leading_libraries(situation.pattern, situation.placement, question.among))
     rule = next((pick for pick in leaders if pick.protocol), None)
     usable = [each.protocol for each in candidates if every[each.protocol].usable]
-    protocol = fastest(curves, size_bytes) or (rule.protocol if rule and rule.protocol in usable else None)
+    protocol = race.leader(size_bytes) or (rule.protocol if rule and rule.protocol in usable else None)
     if protocol is None:
         reasons = "".join(f"\n  {each.protocol}: {each.reason}" for each in candidates)
         raise ExplorerError(f"No protocol among {question.among} can be advised for these buffers.{reasons}")
@@ -164,8 +168,8 @@ def _answer(options: Options, question: Question) -> Advice:
         candidates=tuple(
             sorted(candidates, key=lambda each: (each is not best, each.time_s is None, each.time_s or 0))
         ),
-        crossovers=crossovers(curves),
-        snippet=snippet(protocol, situation, options.ranks(situation), f"{element_count(size_bytes):_}"),
+        crossovers=race.crossovers(),
+        snippet=snippet(protocol, situation, options.ranks(situation), size_bytes),
         notes=_notes(options, situation, candidates),
     )
 
@@ -181,9 +185,8 @@ def _pick(rule: Rule, facts: dict[str, Any], timed: dict[str, Candidate]) -> Rul
     if isinstance(choice, str):
         return RulePick(rule.library, rule.after, reason=choice)
     candidate = timed.get(choice.protocol) or Candidate(choice.protocol)
-    return RulePick(
-        rule.library, rule.after, choice.protocol, choice.steps, choice.hops, candidate.time_s, candidate.reason
-    )
+    outcome = candidate.time_s, candidate.basis, candidate.reason
+    return RulePick(rule.library, rule.after, choice.protocol, choice.steps, choice.hops, *outcome)
 
 
 def _notes(options: Options, situation: Situation, candidates: list[Candidate]) -> tuple[str, ...]:

@@ -1,22 +1,17 @@
-"""Time against size, and which protocol is ahead where. widgets/advice-choice.js reads curves the same way."""
+"""Time against size. widgets/advice-choice.js reads curves the same way."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
-from itertools import pairwise
 
 from gpuexplorer.analysis.advice.question import MAX_BYTES
+from gpuexplorer.buffers.rules import DEFAULT_CHUNK_BYTES
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.units import KIB, MIB
 
-# Up to one chunk, pipelining is plain staging, and noise alone would swap the two at every other size.
-HANDICAPS = {"pipelined": 1.03}
-
-# The model's curves bend only where a pipeline changes its chunk.
-_MODEL_SIZES_BYTES = (1, *(2**power for power in range(18, 27)), MAX_BYTES)
+_MODEL_SIZES_BYTES = (1, DEFAULT_CHUNK_BYTES, MAX_BYTES)  # the model bends only where a pipeline's second chunk starts
 _SMALL_BYTES = 4 * KIB  # below this, time hardly depends on size
 _LARGE_BYTES = MIB  # from here on, a sweep shows its bandwidth
-_STEPS_AN_OCTAVE = 8
 
 
 class Curve(Record, frozen=True):
@@ -45,14 +40,6 @@ class Curve(Record, frozen=True):
         if known[0] < size_bytes < known[-1]:
             return f"{self.origin}, interpolated"
         return str(self.outside[size_bytes > known[-1]])
-
-
-class Crossover(Record, frozen=True):
-    """From this size on, another protocol is the fastest."""
-
-    size_bytes: int
-    below: str
-    above: str
 
 
 def modelled_curve(time_s: Callable[[int], float]) -> Curve:
@@ -84,27 +71,6 @@ def fitted_curve(times_s: Mapping[int, float], origin: Origin, model: Curve | No
     if origin is Origin.MODELLED:
         return Curve(sizes, times, origin)
     return Curve(sizes, times, origin, tuple(known), (outside[0], outside[1]))
-
-
-def fastest(curves: Mapping[str, Curve], size_bytes: float) -> str | None:
-    """Of equals, the first."""
-    times_s = {
-        protocol: time_s * HANDICAPS.get(protocol, 1)
-        for protocol, curve in curves.items()
-        if (time_s := curve.time_s(size_bytes)) is not None
-    }
-    return min(times_s, key=times_s.__getitem__, default=None)
-
-
-def crossovers(curves: Mapping[str, Curve]) -> tuple[Crossover, ...]:
-    steps = range(_STEPS_AN_OCTAVE * (MAX_BYTES.bit_length() - 1) + 1)
-    sizes = sorted({round(2 ** (step / _STEPS_AN_OCTAVE)) for step in steps})
-    found = []
-    for (low, below), (high, above) in pairwise((size, fastest(curves, size)) for size in sizes):
-        if below and above and below != above:
-            first = low + bisect_left(range(low, high), True, key=lambda size: fastest(curves, size) != below)
-            found.append(Crossover(first, below, above))
-    return tuple(found)
 
 
 def _points(curve: Curve) -> Iterable[tuple[int, float]]:

@@ -24,6 +24,7 @@ from gpuexplorer.machines.model.stand_ins import large_one_way_copies
 from gpuexplorer.machines.model.wiring import Wiring
 
 _Edges = Sequence[tuple[str, str]]
+_DOUBT = "These cards have no peer access with a stock driver, yet it is reported. Verify a peer copy before using it."
 
 
 class Setting(Record, frozen=True):
@@ -33,6 +34,7 @@ class Setting(Record, frozen=True):
     peer_access: bool | None  # as the machine has it, whatever is supposed
     notes: tuple[str, ...]
     corruption: str | None = None  # of a peer copy between these GPUs
+    doubt: str | None = None
 
 
 class Estimates:
@@ -116,12 +118,15 @@ class Estimates:
         channel = replace(channel, **rates)
         which = " and ".join(names) if len(names) < 3 else f"{len(names)} GPUs in a ring"
         notes = [f"The model stands for {which}{', at the rates of the copies in this snapshot' if timed else ''}."]
-        if lone and ((spec := find_gpu_spec(group[0].name)) is None or spec.pcie_peers):
+        stock_peers = (spec := find_gpu_spec(group[0].name)) is None or spec.pcie_peers
+        if lone and stock_peers:
             channel = replace(channel, peer_gbps=min(channel.download_gbps, channel.upload_gbps))
             notes.append("It has seen no link between GPUs, and takes them to be peers over PCIe.")
         if not all(find_gpu_spec(gpu.name) for gpu in group):
             notes.append("The GPUs are not identified, so the model may be far off.")
-        return Setting(channel, channel.peer_gbps is not None, tuple(notes), None if lone else self._corruption(edges))
+        doubtful = channel.peer_gbps and not stock_peers and not self._wiring.paths.over_nvlink(*edges[0])
+        corruption = None if lone else self._corruption(edges)
+        return Setting(channel, bool(channel.peer_gbps), tuple(notes), corruption, _DOUBT if doubtful else None)
 
     @cached_property
     def _copies_gbps(self) -> dict[tuple[str, str], float]:

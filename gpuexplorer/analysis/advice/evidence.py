@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from statistics import median
 
 from gpuexplorer.analysis.advice.question import MAX_BYTES, Situation
@@ -38,7 +39,7 @@ class Evidence:
         self._snapshot, self._osu_placement = snapshot, osu_placement
         self._cells: dict[tuple[str, str, str, bool], list[Measurement]] = defaultdict(list)
         self._direct: list[Measurement] = []
-        self.has_osu = False
+        self.has_osu = self.has_unplaced_nccl = False
         for cell in snapshot.measurements:
             if cell.status is Status.CANCELLED or not cell.size_bytes or cell.size_bytes > MAX_BYTES:
                 continue
@@ -70,7 +71,7 @@ class Evidence:
         if real:
             return False, real[0].reason or ""
         if self._snapshot.origins == (Origin.MODELLED,):
-            return True, "A model's MPI is assumed to be CUDA-aware."
+            return True, "A model's MPI is assumed to be CUDA-aware, unless a what-if says otherwise."
         return None, "Nothing here shows that MPI is CUDA-aware, and a wrong guess crashes."
 
     def _subjects(self, cell: Measurement) -> Iterator[tuple[str, str | None, str | None, bool]]:
@@ -80,12 +81,20 @@ class Evidence:
             self.has_osu = True
             telling = cell.unit == "ns" or (cell.size_bytes or 0) >= _OSU_BANDWIDTH_FROM_BYTES or not cell.value
             yield protocol, "pair", self._osu_placement if telling else None, False
-        elif (
-            cell.probe == _NCCL_PROBE and cell.series in _NCCL_SERIES and len(gpus := self._snapshot.topology.gpus) > 1
-        ):
-            placement = Placement.ONE_NODE if len({gpu.host for gpu in gpus}) == 1 else Placement.SEVERAL_NODES
-            seats = [(gpu.host, gpu.uuid or gpu.bus_id or gpu.index) for gpu in gpus]
-            yield "nccl", "all_reduce", placement, len(set(seats)) < len(seats)
+        elif cell.probe == _NCCL_PROBE and cell.series in _NCCL_SERIES:
+            placement, shared_gpu = self._nccl_ranks
+            self.has_unplaced_nccl = placement is None
+            yield "nccl", "all_reduce", placement, shared_gpu
+
+    @cached_property
+    def _nccl_ranks(self) -> tuple[Placement | None, bool]:
+        """The placement and sharing of nccl-tests' ranks, which are the topology's GPUs."""
+        gpus = self._snapshot.topology.gpus
+        if len(gpus) < 2:
+            return None, False
+        seats = {(gpu.host, gpu.uuid or gpu.bus_id or gpu.index) for gpu in gpus}
+        placement = Placement.ONE_NODE if len({gpu.host for gpu in gpus}) == 1 else Placement.SEVERAL_NODES
+        return placement, len(seats) < len(gpus)
 
     def _sweep_of(self, cells: list[Measurement]) -> Sweep:
         if wrong := next((cell for cell in cells if cell.status is Status.CORRUPT), None):

@@ -40,12 +40,18 @@ class Options:
         self._topology, self._osu_placement = snapshot.topology, osu_placement
         self.evidence, self._estimates = Evidence(snapshot, osu_placement), Estimates(snapshot)
         self._aware, self._aware_reason = self.evidence.cuda_aware()
+        self.gpu_count = len(self._estimates.gpus)
         self.option = lru_cache(maxsize=None)(self._option)
 
     def default_buffers(self) -> str:
         """The device, unless the machine is known to have none or only MPI between host buffers was imported."""
         only_host_mpi = self.evidence.has_osu and not self._aware and not self._topology.gpus
         return "host" if self._no_gpu_reason() or only_host_mpi else "device"
+
+    def default_pattern(self) -> str:
+        """A pair, unless only other patterns have figures."""
+        timed = {pattern for pattern, _, _ in self.evidence.situations()}
+        return next((pattern for pattern in PROBE_OF_PATTERN if pattern in timed), "pair")
 
     def default_placement(self, pattern: str) -> str:
         """One node, unless the figures for this pattern are all from several."""
@@ -83,9 +89,14 @@ class Options:
                 if self._osu_placement
                 else "OSU's times are left out until you say where its ranks were, which it does not print."
             )
+        if self.evidence.has_unplaced_nccl and situation.pattern == "all_reduce":
+            notes.append("The nccl-tests times are left out, since the list of ranks above their table is missing.")
+        if situation.buffers != "host" and (doubt := self._estimates.setting(situation).doubt):
+            notes.append(doubt)
         on_gpus = situation.buffers != "host" and self._aware and situation.placement != "one_process"
         assumed = [self._aware_reason] if on_gpus and "assumed" in self._aware_reason else []
-        remedy = f"For measured times, run the probe {PROBE_OF_PATTERN[situation.pattern]} on your ranks."
+        probe = PROBE_OF_PATTERN[situation.pattern]
+        remedy = f"The model's start-up times are estimates. To measure, run the probe {probe} on your ranks."
         return tuple(notes), (*self._estimates.setting(self._with_measured_ranks(situation)).notes, *assumed, remedy)
 
     def _option(self, protocol: str, situation: Situation, supposed: bool | None = None) -> Option:

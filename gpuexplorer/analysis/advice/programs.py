@@ -11,18 +11,18 @@ from gpuexplorer.buffers.rules import COLLECTIVE_PROTOCOLS
 ELEMENT_BYTES = 4  # float32
 
 
-def element_count(size_bytes: int) -> int:
-    return -(-size_bytes // ELEMENT_BYTES)
+def snippet(protocol: str, situation: Situation, ranks: int, size_bytes: int) -> str:
+    count = -(-size_bytes // ELEMENT_BYTES)
+    return snippet_form(protocol, situation).replace("{ranks}", str(ranks)).replace("{count}", f"{count:_}")
 
 
-def snippet(protocol: str, situation: Situation, ranks: int, count: str) -> str:
-    """`count` is the text that stands for the number of elements."""
-    where = situation.buffers, situation.pattern, situation.placement, situation.shared_gpu
-    return _program(protocol, *where, ranks).replace("{count}", count)
+def snippet_form(protocol: str, situation: Situation) -> str:
+    """With `{ranks}` and `{count}` still to be filled in."""
+    return _program(protocol, situation.buffers, situation.pattern, situation.placement, situation.shared_gpu)
 
 
 @cache
-def _program(protocol: str, buffers: str, pattern: str, placement: str, shared_gpu: bool, ranks: int) -> str:
+def _program(protocol: str, buffers: str, pattern: str, placement: str, shared_gpu: bool) -> str:
     if placement == "one_process":
         name = "threads" if protocol == "single_process" else "through_host"
     elif protocol in COLLECTIVE_PROTOCOLS:
@@ -34,7 +34,7 @@ def _program(protocol: str, buffers: str, pattern: str, placement: str, shared_g
     return (
         _environment()
         .get_template(f"{name}.py.jinja")
-        .render(protocol=protocol, spaces=SPACES[buffers], pattern=pattern, shared_gpu=shared_gpu, ranks=ranks)
+        .render(protocol=protocol, spaces=SPACES[buffers], pattern=pattern, shared_gpu=shared_gpu, ranks="{ranks}")
     )
 
 

@@ -46,7 +46,7 @@ class Situation(Record, frozen=True):
         require_name("place for buffers", self.buffers, SPACES)
         require_name("pattern", self.pattern, EXCHANGES)
         require_name("placement", self.placement, PLACEMENTS)
-        _require_flag("shared_gpu", self.shared_gpu)
+        _require_flag("shared_gpu", self.shared_gpu, optional=False)
         _require_flag("peer_access", self.peer_access)
         if self.ranks is not None and not (_is_number(self.ranks, Integral) and 2 <= self.ranks <= MAX_RANKS):
             raise ExplorerError(f"ranks must be a whole number from 2 to {MAX_RANKS:,}, not {self.ranks!r}.")
@@ -104,8 +104,8 @@ def require_name(kind: str, name: object, known: Iterable[str]) -> None:
         raise unknown_name(kind, name, known)
 
 
-def _require_flag(name: str, value: object) -> None:
-    if value is not None and not isinstance(value, bool):
+def _require_flag(name: str, value: object, *, optional: bool = True) -> None:
+    if not isinstance(value, bool) and not (optional and value is None):
         raise ExplorerError(f"{name} must be True or False, not {value!r}.")
 
 

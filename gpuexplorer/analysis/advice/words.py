@@ -1,6 +1,6 @@
 """Advice in words. widgets/advice-words.js writes the same."""
 
-TIE = 1.05  # a gain below this is within the noise of a sweep
+from gpuexplorer.analysis.advice.race import TIE
 
 PATTERN_WORDS = {"pair": "one message", "halo": "halo exchange", "all_reduce": "all-reduce"}
 PLACEMENT_WORDS = {"one_process": "one process", "one_node": "one node", "several_nodes": "several nodes"}
@@ -44,6 +44,13 @@ def comparison(protocol: str, library: str | None, ruled: str | None, gain: floa
     if gain < TIE:
         return f"{library}'s rule picks {ruled}, which is about as fast."
     return f"{library}'s rule picks {ruled}, which takes {format_ratio(gain)} as long."
+
+
+def against(gain: float) -> str:
+    """Another protocol beside the recommendation. One outside the chosen family may be faster."""
+    if gain * TIE < 1:
+        return f"{format_ratio(1 / gain)} as fast as the recommendation"
+    return "about as fast as the recommendation" if gain < TIE else f"{format_ratio(gain)} the recommendation's time"
 
 
 def _three_digits(value: float) -> str:

@@ -153,7 +153,9 @@ CODES = {
         "A copy reads and writes each byte, so it can reach only half of the advertised bandwidth.",
         _query("clocks.mem,clocks.max.mem"),
     ),
-    "numa-penalty": Explanation("Bind each process and its memory to its GPU's NUMA node.", _MATRIX),
+    "numa-penalty": Explanation(
+        "The data crosses between sockets. Bind each process and its memory to its GPU's NUMA node.", _MATRIX
+    ),
     "gpu-shared": Explanation("It was idle, as a desktop or a notebook mostly is, but it may have woken.", _PROCESSES),
     "noisy": Explanation("Something else is using the host or the link. Only larger faults can be seen.", _PROCESSES),
     "idle-link": Explanation(

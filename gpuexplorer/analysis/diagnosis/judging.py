@@ -9,14 +9,13 @@ import msgspec
 
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Severity
-from gpuexplorer.analysis.diagnosis.standards import Standard, standard_of
+from gpuexplorer.analysis.diagnosis.standards import ONE_DIRECTION, Standard, standard_of
 from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way, WayKey
 from gpuexplorer.analysis.phrases import cell_name, figure
 from gpuexplorer.core.parts import LinkKind
 
 _OLDEST_SLOT_GBPS = 15.75  # PCIe 3 x16, which stands in when nothing is known of a link
 _SLOWEST_NVLINK_GBPS = 14
-_ONE_DIRECTION_WARN = 0.55  # the other direction vouches for the link; a sound H200 took in 72% and sent out 88%
 _MOST_SAMPLE_ALLOWANCE = 0.15
 _MOST_SCATTER = 0.03
 _SIGMAS = 6  # a rack has 5,000 pairs, and none of them may alarm by chance
@@ -73,16 +72,16 @@ def _against_ceiling(case: Case, way: Way, ways: Mapping[WayKey, Way]) -> Judgem
     judgement = Judgement(way, witness, standard, gbps, _is_guessed(case, way))
     share = gbps / (way.ceiling_gbps or _nvlinks_on(case, way) * _SLOWEST_NVLINK_GBPS or _OLDEST_SLOT_GBPS)
     warn, fail = (standard.guessed, standard.guessed / 2) if judgement.guessed else (standard.warn, standard.fail)
-    if share < warn and way.kind is Kind.HOST and _is_sound(ways.get((way.dst, way.src, False)), warn):
-        warn = min(warn, _ONE_DIRECTION_WARN)
+    if share < warn and way.kind is Kind.HOST and not _is_low(ways.get((way.dst, way.src, False)), warn):
+        warn, fail = min(warn, ONE_DIRECTION.warn), min(fail, ONE_DIRECTION.fail)
     if share < warn:
         judgement.severity = Severity.FAIL if share < fail else Severity.WARN
     return judgement
 
 
-def _is_sound(way: Way | None, least_share: float) -> bool:
+def _is_low(way: Way | None, least_share: float) -> bool:
     best = way.best() if way else None
-    return bool(way and best and way.ceiling_gbps and best.gbps >= least_share * way.ceiling_gbps)
+    return bool(way and best and way.ceiling_gbps and best.gbps < least_share * way.ceiling_gbps)
 
 
 def _nvlinks_on(case: Case, way: Way) -> int:

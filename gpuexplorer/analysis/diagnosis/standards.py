@@ -17,7 +17,9 @@ class Standard(NamedTuple):
 
 _NVLINK = Standard(0.65, 0.50, 0.65, 0.88, 0.96)
 _NVLINK_SAMPLE = Standard(0.50, 0.40, 0.50, 0.75, 0.88)  # p2pBandwidthLatencyTest spreads by 8% on a healthy board
-_PCIE = Standard(0.65, 0.50, 0.27, 0.75, 0.85)
+_PCIE = Standard(0.60, 0.50, 0.27, 0.75, 0.85)
+# A bad link slows both directions. Sound hosts can be slow in one: an H100 in a virtual machine took in only 66%.
+ONE_DIRECTION = _PCIE._replace(warn=0.50, fail=0.30)
 _COHERENT = Standard(0.35, 0.20, 0.35, 0.70, 0.85)
 _MEMORY = Standard(0.50, 0.35, 0.40, 0.85, 0.85)
 _UNSTEADY = Standard(0.30, 0.15, 0.15, 0.55, 0.60)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_end, gpu_index
 from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
-from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Sample, Transfer
+from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, Sample, SmMap, Transfer
+from gpuexplorer.core.hardware_table import hardware_table
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.messages import Exchange, Messages
 from gpuexplorer.core.parts import Gpu, NumaNode
@@ -45,11 +46,15 @@ class ModelMachine(Machine):
         if isinstance(experiment, Messages):
             yield Sample((experiment.figure(self._step_s(experiment)),))
             return
-        if not isinstance(experiment, Copies | Chase):
-            raise UnsupportedError("A model computes only copies, pointer chases and messages. Use a real machine.")
+        if isinstance(experiment, SmMap):
+            raise UnsupportedError("A model has no floor plan. See a real one in gx.sample('h100').")
+        if isinstance(experiment, Handshake):
+            yield Sample((self._round_trip_ns(experiment),))
+            return
         self._check_memory(experiment)
         if isinstance(experiment, Chase):
-            yield Sample((chase_ns(experiment, self.identity.topology, self._wiring),))
+            load_ns = chase_ns(experiment, self.identity.topology, self._wiring)
+            yield Sample((load_ns, load_ns * hardware_table().memory.gpu_clock_ghz))
         else:
             yield Sample(self._figures_gbps(experiment))
 
@@ -67,6 +72,12 @@ class ModelMachine(Machine):
         if uses_peer_access(messages.protocol, channel) and self._blueprint.corrupting.intersection(gpus):
             raise CorruptError(f"A message by {messages.protocol} reported success and delivered wrong bytes.")
         return seconds
+
+    def _round_trip_ns(self, handshake: Handshake) -> float:
+        """Each way, a store is fenced, which takes as long as a load."""
+        a, b = handshake.leader, handshake.follower
+        self._check_faults(Transfer(a, b, a, Engine.SM, 0))
+        return 2 * chase_ns(Chase(a, b, 0, 0, 1), self.identity.topology, self._wiring)
 
     def _figures_gbps(self, copies: Copies) -> tuple[float, ...]:
         flows = [self._flows.costs(transfer, position) for position, transfer in enumerate(copies.transfers)]

@@ -25,7 +25,7 @@ def results(snapshot: Snapshot, width: int) -> Iterator[RenderableType]:
     probes = {probe.name: probe for probe in snapshot.probes}
     singles = [cells[0] for cells in groups.values() if len(cells) == 1 and cells[0].status is not Status.UNSUPPORTED]
     if singles:
-        rows = ([c.probe, f"{c.src} → {c.dst}", _value(c), c.unit, _spread(c), c.origin] for c in singles)
+        rows = ([_name(c), f"{c.src} → {c.dst}", _value(c), c.unit, _spread(c), c.origin] for c in singles)
         yield table(["probe", "data", "value", "unit", "spread", "origin"], rows, numeric=True)
         yield ""
     for cells in groups.values():
@@ -39,7 +39,7 @@ def results(snapshot: Snapshot, width: int) -> Iterator[RenderableType]:
 
 def _probe_block(probe: ProbeInfo, cells: Sequence[Measurement], width: int) -> Iterator[RenderableType]:
     first = cells[0]
-    yield plain(f"{probe.name} {first.series}".strip(), "bold")
+    yield plain(_name(first), "bold")
     origins = ", ".join(dict.fromkeys(each.origin for each in cells))
     yield plain(f"{probe.title}. {first.unit}, {probe.convention_of(first.series)}; {origins}.")
     if len({(each.src, each.dst) for each in cells}) == len(cells):
@@ -48,6 +48,10 @@ def _probe_block(probe: ProbeInfo, cells: Sequence[Measurement], width: int) -> 
         columns = {(_place(each), f"{each.src} → {each.dst}"): _value(each) for each in cells}
         yield from matrix(probe.axis or "size", columns, width, sort=False)
     yield ""
+
+
+def _name(cell: Measurement) -> str:
+    return f"{cell.probe} {cell.series}".strip()
 
 
 def _place(cell: Measurement) -> str:

@@ -1,0 +1,142 @@
+"""The advice panel's data: every answer that its controls can ask for, so that it needs no kernel."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import product
+from typing import Any
+
+from gpuexplorer.analysis.advice import words
+from gpuexplorer.analysis.advice.advice import MIXED_ORIGINS, OUTSIDE_SWEEP
+from gpuexplorer.analysis.advice.options import Options
+from gpuexplorer.analysis.advice.paths import RULES, hops_for, leading_libraries
+from gpuexplorer.analysis.advice.programs import snippet_form
+from gpuexplorer.analysis.advice.question import DEFAULT_BYTES, EXCHANGES, FAMILIES, SPACES, SWITCHES, Situation
+from gpuexplorer.analysis.advice.race import TIE
+from gpuexplorer.buffers.rules import PLACEMENTS
+from gpuexplorer.buffers.space_plan import OPTIONS
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.messages import Protocol
+from gpuexplorer.views.palette import LINES
+from gpuexplorer.views.survey import Survey
+
+NETWORKS_GBPS = (1.25, 12.5, 50)
+_SUPPOSITIONS = (None, True, False)
+_FACTS: dict[str, tuple[Any, ...]] = {
+    "buffers": tuple(SPACES),
+    "placement": PLACEMENTS,
+    "space_option": OPTIONS,
+    "shared_gpu": (False, True),
+    "nvshmem": (False, True),
+    "cuda_aware": _SUPPOSITIONS,
+    "peer_access": _SUPPOSITIONS,
+}
+
+
+class _Pool:
+    """Values that recur, each kept once and referred to by its position."""
+
+    def __init__(self) -> None:
+        self.positions: dict[Hashable, int] = {}
+
+    def __call__(self, value: Hashable) -> int:
+        return self.positions.setdefault(value, len(self.positions))
+
+
+def advice_data(survey: Survey) -> dict[str, Any]:
+    as_given, pool = Options(survey.snapshot), _Pool()
+    timed = as_given.evidence.situations()
+    has_shared = any(shared_gpu for _, _, shared_gpu in timed)
+    by_osu: dict[str | None, Options] = {None: as_given}
+    if as_given.evidence.has_osu:
+        by_osu |= {placement: Options(survey.snapshot, placement) for placement in PLACEMENTS[1:]}
+    situations = {
+        _key(*_fields(situation), osu_placement): pool(_answers(options, situation, pool))
+        for (osu_placement, options), situation in product(by_osu.items(), _situations(shared=has_shared))
+    }
+    buffers = as_given.default_buffers()
+    pattern = as_given.default_pattern()
+    placement = as_given.default_placement(pattern)
+    return {
+        "start": {
+            "buffers": buffers,
+            "pattern": pattern,
+            "placement": placement,
+            "shared_gpu": buffers == "device" and (pattern, placement, True) in timed and as_given.gpu_count < 2,
+            "size_bytes": DEFAULT_BYTES,
+        },
+        "hasShared": has_shared,
+        "hasOsu": as_given.evidence.has_osu,
+        "cudaAware": as_given.cuda_aware(None),
+        "situations": situations,
+        "pool": list(pool.positions),
+        **_constants(),
+    }
+
+
+def _situations(*, shared: bool) -> Iterator[Situation]:
+    for buffers, pattern, placement, shared_gpu in product(SPACES, EXCHANGES, PLACEMENTS, sorted({False, shared})):
+        networks = (None, *NETWORKS_GBPS) if placement == "several_nodes" else (None,)
+        peers = _SUPPOSITIONS if buffers != "host" and not shared_gpu else (None,)
+        for peer_access, network_gbps in product(peers, networks):
+            with suppress(ExplorerError):
+                yield Situation(buffers, pattern, placement, shared_gpu, peer_access, network_gbps)
+
+
+def _answers(options: Options, situation: Situation, pool: _Pool) -> Hashable:
+    protocols = tuple(pool(_protocol(options, name, situation, pool)) for name in options.protocols(situation))
+    notes = (tuple(map(pool, lines)) for lines in options.notes(situation))
+    return protocols, options.peer_access(situation), options.ranks(situation), *notes
+
+
+def _protocol(options: Options, protocol: str, situation: Situation, pool: _Pool) -> Hashable:
+    """Its option as found, then supposing that its library is there, and that it is not; its copies; its program."""
+    suppositions = _SUPPOSITIONS if protocol in SWITCHES else (None,)
+    variants = [options.option(protocol, situation, supposed) for supposed in suppositions]
+    program = snippet_form(protocol, situation) if any(option.usable for option in variants) else ""
+    hops = hops_for(protocol, situation.buffers, situation.placement)
+    return tuple(map(pool, variants)), pool(hops), pool(program)
+
+
+@cache
+def _constants() -> dict[str, Any]:
+    choices = _Pool()
+    rules = [
+        {
+            "library": rule.library,
+            "after": rule.after,
+            "facts": rule.facts,
+            "choices": {
+                _key(*facts): choices(rule.decide(*facts)) for facts in product(*(_FACTS[name] for name in rule.facts))
+            },
+        }
+        for rule in RULES
+    ]
+    return {
+        "rules": rules,
+        "choices": list(choices.positions),
+        "leaders": {_key(*asked): leading_libraries(*asked) for asked in product(EXCHANGES, PLACEMENTS, FAMILIES)},
+        "families": FAMILIES,
+        "switches": SWITCHES,
+        "spaceOptions": OPTIONS,
+        "networks": NETWORKS_GBPS,
+        "tie": TIE,
+        "colours": {str(protocol): colour for protocol, colour in zip(Protocol, LINES, strict=False)},
+        "words": {
+            "buffers": words.BUFFER_WORDS,
+            "pattern": words.PATTERN_WORDS,
+            "placement": words.PLACEMENT_WORDS,
+            "protocol": words.PROTOCOL_WORDS,
+            "mixedOrigins": MIXED_ORIGINS,
+            "outsideSweep": OUTSIDE_SWEEP,
+        },
+    }
+
+
+def _fields(situation: Situation) -> tuple[object, ...]:
+    return tuple(getattr(situation, name) for name in Situation.__struct_fields__ if name != "ranks")
+
+
+def _key(*values: object) -> str:
+    """As JavaScript joins an array."""
+    return ",".join("" if value is None else str(value).lower() for value in values)
