@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from gpuexplorer.analysis.phrases import counted
 from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import MIB
+from gpuexplorer.core.units import MIB, counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from gpuexplorer.analysis.comparison import as_snapshot, comparable_cells, tolerance
-from gpuexplorer.analysis.phrases import cell_name, counted, figure, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, figure, in_order, listed
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import counted
 
 Source = Snapshot | str | os.PathLike[str]
 

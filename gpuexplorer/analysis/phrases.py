@@ -20,10 +20,6 @@ def listed(words: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def figure(value: float) -> str:
     """Three significant digits, or every whole one."""
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"

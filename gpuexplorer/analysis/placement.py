@@ -13,12 +13,13 @@ from gpuexplorer.analysis.comparison import as_snapshot
 from gpuexplorer.analysis.diagnosis import Severity, diagnose
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Mode, gather_ways
-from gpuexplorer.analysis.phrases import counted, figure, listed
+from gpuexplorer.analysis.phrases import figure, listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, NumaNode
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
 
 _MOST_SETS_TRIED = 15_000  # every choice from 16 GPUs; beyond that, sets are grown greedily

@@ -22,12 +22,18 @@ class Pipeline:
         """Blocking calls go round a small ring of chunks, which is quick to pin and stays in the CPU's cache."""
         chunks = self._chunks(data, RING_CHUNKS)
         copies = deque(_copy(data, host, home, size) for host, home, size in chunks[:RING_CHUNKS])
+        waiting = deque(chunks[RING_CHUNKS:])
+        sends: deque[Request] = deque()
         try:
-            for index, (host, _, size) in enumerate(chunks, RING_CHUNKS):
+            for host, _, size in chunks:
                 data.memory.wait(copies.popleft())
-                link.send(host, size, dest, tag)
-                if index < len(chunks):
-                    copies.append(_copy(data, *chunks[index]))
+                # Posted before the last one ends, so that the receiver never waits for this rank.
+                sends.append(Request(link, [link.isend(host, size, dest, tag)], lambda: None, self._staging))
+                if len(sends) > 1:
+                    sends.popleft().wait()
+                    if waiting:
+                        copies.append(_copy(data, *waiting.popleft()))
+            sends.pop().wait()
         finally:
             _drain(data, copies)
 

@@ -28,7 +28,9 @@ class Kernel(StrEnum):
 
     STRIDED = "one striding block on each SM"
     FLAT = "one vector a thread"
-    FLAT_REPEATING = "one vector a thread, all loops in one launch"
+    REPEATING_128 = "all loops in one launch, in blocks of 128"
+    REPEATING_512 = "all loops in one launch, in blocks of 512"
+    REPEATING_1024 = "all loops in one launch, in blocks of 1,024"
 
 
 class Transfer(Record, frozen=True):

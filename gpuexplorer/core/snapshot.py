@@ -11,6 +11,7 @@ from gpuexplorer.core.files import write_atomically
 from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +92,9 @@ class Snapshot(Record, frozen=True):
     def __repr__(self) -> str:
         statuses = Counter(measurement.status for measurement in self.measurements)
         cells = ", ".join(f"{count} {status}" for status, count in statuses.items()) or "no measurements"
-        return f"<Snapshot ({', '.join(self.origins)}): {len(self.topology.gpus)} GPUs; {cells}>"
+        ranks = self.topology.ranks
+        size = counted(len(ranks), "rank") if ranks else counted(len(self.topology.gpus), "GPU")
+        return f"<Snapshot ({', '.join(self.origins)}): {size}; {cells}>"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from gpuexplorer.views.display import snapshot_bundle

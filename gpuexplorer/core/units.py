@@ -1,4 +1,4 @@
-"""Sizes in bytes, and how people write them."""
+"""Sizes in bytes and counts of things, and how people write them."""
 
 import re
 
@@ -16,6 +16,10 @@ def format_bytes(size_bytes: float) -> str:
         if size_bytes >= unit_bytes:
             return f"{round(size_bytes / unit_bytes, 1):g} {name}"
     return f"{size_bytes:g} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def parse_bytes(text: str) -> int:

@@ -11,6 +11,7 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted
 from gpuexplorer.engine.run import Run
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.probes.catalogue import default_probes
@@ -98,7 +99,7 @@ class Connection:
         self.close()
 
     def __repr__(self) -> str:
-        state = "closed" if self._closed else self.no_gpu_reason or f"{len(self.topology.gpus)} GPUs"
+        state = "closed" if self._closed else self.no_gpu_reason or counted(len(self.topology.gpus), "GPU")
         return f"<Connection to {self.label} ({self.origin}): {state}>"
 
     def _start(self, names: tuple[str, ...], options: RunOptions) -> Run:

@@ -7,7 +7,7 @@ from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import SUMMED_SERIES, Cell, Convention, Measurement, ProbeInfo
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import format_bytes
+from gpuexplorer.core.units import counted, format_bytes
 from gpuexplorer.probes.wording import ENGINE_WORDS
 
 _END_KINDS = {"gpu": "GPU", "numa": "NUMA", "rank": "rank"}
@@ -34,10 +34,6 @@ def series_label(series: str) -> str:
 def format_figure(value: float) -> str:
     """Three significant digits, or every whole one."""
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def snapshot_title(snapshot: Snapshot) -> str:

@@ -153,9 +153,10 @@ def filled_plot(page, cells):
 
 
 def scaled_values(plot):
-    """The figures that plotly was given to colour."""
-    script = "node => node.data.filter(trace => trace.name === 'ok').flatMap(trace => trace.z.flat())"
-    return [value for value in plot.locator(".js-plotly-plot").evaluate(script) if value is not None]
+    """The figures that plotly was given to colour, row by row. They are split among traces by their ink."""
+    script = "node => node.data.filter(trace => trace.name === 'ok').map(trace => trace.z.flat())"
+    layers = plot.locator(".js-plotly-plot").evaluate(script)
+    return [value for cell in zip(*layers, strict=True) for value in cell if value is not None]
 
 
 def button(page, name):

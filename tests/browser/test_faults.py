@@ -21,6 +21,7 @@ def test_a_pulled_link_changes_the_heatmap_and_mends(page, notebook):
     expect(switch).to_have_attribute("aria-pressed", "true")
     expect(switch).to_be_focused()
     expect(page.locator(CODE)).to_contain_text('faults=["nvlink-down:gpu0-gpu3:1"]')
+    page.locator(".gx-going .gx-primary:enabled").wait_for()
 
     # The pair matrix cannot show this one, so the heatmap turns to a chart that can.
     menu(page, "Fault").select_option("Narrow a PCIe link")

@@ -39,7 +39,7 @@ def test_peak_picks_the_fastest_kernel_for_each_gpu():
     cuda.deliver = lambda m, *ends: deliver(m, *ends) * (tma_slowdown[m.initiator] if m.engine == "tma" else 1)
     plain, tma = connect_to(cuda).run("peak_device_local_copy", size_bytes=SIZE).measurements
     assert (plain.value, tma.value) == pytest.approx((GBPS["local"], 2 * GBPS["local"]))
-    assert tma.note == "The fastest of 4 kernels was: TMA."
+    assert tma.note == "The fastest of 6 kernels was: TMA."
 
 
 def test_tma_needs_hopper():

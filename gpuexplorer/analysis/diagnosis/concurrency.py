@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, PEERS, Figure, Kind, Mode, Way
-from gpuexplorer.analysis.phrases import cell_name, counted, figure, in_order
+from gpuexplorer.analysis.phrases import cell_name, figure, in_order
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.routes import Hop
+from gpuexplorer.core.units import counted
 
 _COLLAPSED = 0.35  # of a fair share; the reported cases fell to 7% and 13% of a lone copy
 _USUAL_SHARE = 0.75  # of a link's ceiling, where no lone copy crossed it

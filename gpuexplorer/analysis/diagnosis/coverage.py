@@ -8,9 +8,10 @@ from gpuexplorer.analysis.diagnosis.findings import Unchecked
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, PCIE_PEERS, PEERS, Kind, Mode
-from gpuexplorer.analysis.phrases import counted, listed
+from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.measurement import Origin, Status
 from gpuexplorer.core.parts import LinkKind
+from gpuexplorer.core.units import counted
 
 _Item = tuple[str, str | None]  # a check, and why it could not be made
 

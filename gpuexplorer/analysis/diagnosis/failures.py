@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from gpuexplorer.analysis.diagnosis.blame import smallest_cover
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
-from gpuexplorer.analysis.phrases import cell_name, counted, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.parts import BridgeKind
+from gpuexplorer.core.units import counted
 
 _NO_FABRIC = re.compile(r"not yet initiali[sz]ed|SYSTEM_NOT_READY|SystemNotReady|error 802\b", re.IGNORECASE)
 _EXCLUSIVE = re.compile(r"busy or unavailable|DEVICES?_?UNAVAILABLE|error 46\b", re.IGNORECASE)

@@ -8,9 +8,9 @@ from typing import Any, overload
 
 import msgspec
 
-from gpuexplorer.analysis.phrases import counted
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.record import Record
+from gpuexplorer.core.units import counted
 
 CellKey = tuple[str, str, str, str, int | None, int | None]
 

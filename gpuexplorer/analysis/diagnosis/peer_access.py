@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from gpuexplorer.analysis.diagnosis.blame import smallest_cover
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
-from gpuexplorer.analysis.phrases import counted, in_order, listed
+from gpuexplorer.analysis.phrases import in_order, listed
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.parts import Peering
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted
 
 _FEWEST_ALIKE = 3
 

@@ -7,7 +7,8 @@ from statistics import fmean, median
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import PCIE_PEERS, Kind, Mode, Way, WayKey
-from gpuexplorer.analysis.phrases import counted, figure, in_order, listed
+from gpuexplorer.analysis.phrases import figure, in_order, listed
+from gpuexplorer.core.units import counted
 
 _STAGING_WINS = 0.8  # both directions together
 _STAGING_WINS_ONE_WAY = 0.6

@@ -12,10 +12,11 @@ from gpuexplorer.analysis.diagnosis.blame import smallest_cover
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode, Way
-from gpuexplorer.analysis.phrases import cell_name, counted, figure, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, figure, in_order, listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted
 
 Baseline = Snapshot | str | os.PathLike[str]
 Expected = str | os.PathLike[str] | Topology

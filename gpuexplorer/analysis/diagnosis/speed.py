@@ -10,10 +10,11 @@ from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode
-from gpuexplorer.analysis.phrases import counted, figure, in_order, listed
+from gpuexplorer.analysis.phrases import figure, in_order, listed
 from gpuexplorer.core.hardware import link_gbps
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.parts import Link, LinkKind
+from gpuexplorer.core.units import counted
 
 _SLOW_THEIR_GPUS = ("gpu-busy", "throttled", "pcie-replays", "peer-access-missing")
 _BY_DESIGN_SHARE = 0.3

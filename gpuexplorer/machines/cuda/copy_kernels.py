@@ -36,7 +36,9 @@ READ_ONLY = Launch("read_only", 256, 1024, "grid")
 _BY_KERNEL = {
     Kernel.STRIDED: Launch("copy_strided", 512, repeats="argument"),
     Kernel.FLAT: Launch("copy_flat", 256, 256),
-    Kernel.FLAT_REPEATING: Launch("copy_flat_repeating", 512, 512, "grid"),
+    Kernel.REPEATING_128: Launch("copy_flat_repeating", 128, 128, "grid"),
+    Kernel.REPEATING_512: Launch("copy_flat_repeating", 512, 512, "grid"),
+    Kernel.REPEATING_1024: Launch("copy_flat_repeating", 1024, 1024, "grid"),
 }
 _BY_ENGINE = {
     Engine.SPLIT_WARP: Launch("copy_split_warp", 1024, 1024, "argument"),

@@ -20,7 +20,7 @@ def measure_peak(
     kernels = [Kernel.STRIDED, Kernel.FLAT]
     # Repeats that overlap would find each other's data in cache, unless it is far too large for that.
     if transfer.size_bytes >= _CACHE_MULTIPLE * (gpu.l2_bytes or transfer.size_bytes):
-        kernels.append(Kernel.FLAT_REPEATING)
+        kernels += [Kernel.REPEATING_128, Kernel.REPEATING_512, Kernel.REPEATING_1024]  # cards of one model differ
     transfers = {str(kernel): replace(transfer, engine=Engine.SM, kernel=kernel) for kernel in kernels}
     if gpu.has_tma:
         transfers["TMA"] = replace(transfer, engine=Engine.TMA)

@@ -9,10 +9,10 @@ from rich.text import Text
 from gpuexplorer.analysis.comparison import Change, Comparison, distinct_moves
 from gpuexplorer.analysis.diagnosis import Diagnosis, Finding
 from gpuexplorer.analysis.outliers import Standing
-from gpuexplorer.analysis.phrases import counted, listed
+from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import format_bytes
+from gpuexplorer.core.units import counted, format_bytes
 from gpuexplorer.views.text.tables import matrix, plain, table
 from gpuexplorer.views.words import hardware_line, snapshot_title
 

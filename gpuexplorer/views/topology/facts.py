@@ -6,18 +6,10 @@ from typing import Any
 
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Part, Topology
-from gpuexplorer.core.units import format_bytes
+from gpuexplorer.core.units import counted, format_bytes
 from gpuexplorer.views.topology.scene import grouped
 from gpuexplorer.views.topology.section import is_deduced
-from gpuexplorer.views.topology.wording import (
-    KIND_NAMES,
-    LINK_NAMES,
-    counted,
-    kind_of,
-    link_details,
-    part_name,
-    parts_name,
-)
+from gpuexplorer.views.topology.wording import KIND_NAMES, LINK_NAMES, kind_of, link_details, part_name, parts_name
 
 Row = tuple[str, str]
 

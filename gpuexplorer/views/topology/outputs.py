@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted
 from gpuexplorer.views.frontend import FRONTEND
 from gpuexplorer.views.topology.facts import machine_facts, part_facts
 from gpuexplorer.views.topology.layered import layered_scene
@@ -14,7 +15,6 @@ from gpuexplorer.views.topology.painting import Painter
 from gpuexplorer.views.topology.scene import Rect, Scene, around
 from gpuexplorer.views.topology.section import Section
 from gpuexplorer.views.topology.trays import Tray, fold, tray_scene
-from gpuexplorer.views.topology.wording import counted
 
 _MARGIN, _LEAST_WIDTH = 10, 440
 _WIDEST_BESIDE_MATRIX = 1400

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from networkx.utils import UnionFind
 
 from gpuexplorer.core.parts import Gpu, LinkKind, Nic, NumaNode
+from gpuexplorer.core.units import counted
 from gpuexplorer.views.topology.scene import Box, Frame, Rect, Scene, Wire, between, grouped, line
 from gpuexplorer.views.topology.section import Section
-from gpuexplorer.views.topology.wording import counted, link_label, parts_name
+from gpuexplorer.views.topology.wording import link_label, parts_name
 
 MOST_UNFOLDED_GPUS = 16
 _MOST_ROOMY_GPUS = 144

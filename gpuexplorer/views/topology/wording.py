@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gpuexplorer.core.hardware import link_gbps
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode
 from gpuexplorer.core.topology import Part
+from gpuexplorer.core.units import counted
 
 LINK_NAMES = {
     LinkKind.NVLINK: "NVLink",
@@ -45,10 +46,6 @@ def part_name(part: Part) -> str:
 def parts_name(parts: Sequence[Part]) -> str:
     """`GPU 3` for one part, `18 NVSwitches` for several of a kind."""
     return part_name(parts[0]) if len(parts) == 1 else counted(len(parts), KIND_NAMES[kind_of(parts[0])])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def joined(separator: str, *pieces: str | int | None) -> str:
