@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.units import counted
 from gpuexplorer.formats.exports import ExportFormat, export, rendered
 
 
@@ -30,7 +31,7 @@ def import_files(
         export(snapshot, output, format)
 
     tools = ", ".join(dict.fromkeys(source.tool for source in snapshot.sources))
-    counts = f"{len(snapshot.topology.gpus):,} GPUs, {len(snapshot.measurements):,} measurements"
+    counts = f"{counted(len(snapshot.topology.gpus), 'GPU')}, {counted(len(snapshot.measurements), 'measurement')}"
     ending = "" if to_stdout else f" Wrote {output}." if output else " Add -o FILE to save them."
     for line in (*(f"Warning: {note}" for note in snapshot.notes), f"Read {tools}: {counts}.{ending}"):
         typer.echo("".join(filter(str.isprintable, line)), err=True)

@@ -9,6 +9,7 @@ from gpuexplorer.core.ends import gpu_end, rank_end
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, Link
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import counted
 
 _BRANDS = frozenset({"nvidia", "tesla", "geforce", "hgx"})
 
@@ -27,7 +28,7 @@ class MismatchError(ExplorerError):
 def match_gpus(known: Sequence[Gpu], others: Sequence[Gpu]) -> tuple[dict[int, int], bool]:
     """The known index for each other GPU's, and whether more than the numbering says so."""
     if len(known) != len(others):
-        raise MismatchError(f"one has {len(known)} GPUs and the other {len(others)}")
+        raise MismatchError(f"one has {counted(len(known), 'GPU')} and the other {len(others)}")
     by_identity = _by_identity(known, others)
     if by_identity is None and (mine := [gpu.index for gpu in known]) != (theirs := [gpu.index for gpu in others]):
         raise MismatchError(f"only one of them has a GPU {min(set(mine) ^ set(theirs), default=0)}")
