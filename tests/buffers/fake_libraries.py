@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+from cuda import pathfinder
 
 from tests.buffers.fake_cuda import fake_gpus
 
@@ -117,7 +118,10 @@ class FakeNvshmem:
 
 @contextmanager
 def fake_gpus_and_libraries(world):
-    with fake_gpus(2) as cuda, mock.patch("cuda.pathfinder.load_nvidia_dynamic_lib"):
+    def load(name, real=pathfinder.load_nvidia_dynamic_lib):
+        return real(name) if name == "nvrtc" else None  # the kernels are really compiled
+
+    with fake_gpus(2) as cuda, mock.patch.object(pathfinder, "load_nvidia_dynamic_lib", load):
         sys.modules["nccl"] = sys.modules["nccl.bindings"] = SimpleNamespace(nccl=FakeNccl(cuda, world))
         sys.modules["nvshmem"] = SimpleNamespace(bindings=FakeNvshmem(cuda, world))
         yield cuda

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from gpuexplorer.drivers.mpi_site import find_mpiexec
 
@@ -19,8 +20,9 @@ _PERMISSIONS = {
 def run_ranks(count, *arguments, timeout_s=240):
     """What `mpiexec -n count python arguments` prints, if it succeeds."""
     command = [find_mpiexec(), "-n", str(count), sys.executable, *arguments]
-    environment = os.environ | _PERMISSIONS | {"MPIEXEC_TIMEOUT": str(timeout_s)}
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
+    with TemporaryDirectory() as empty_cache:  # so that ranks compile their kernels, as on a new machine
+        environment = os.environ | _PERMISSIONS | {"MPIEXEC_TIMEOUT": str(timeout_s), "XDG_CACHE_HOME": empty_cache}
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
