@@ -96,7 +96,7 @@ class Bench:
 
     def report(self):
         path = self.server.folder / "run.html"
-        gx.report(gx.connect("dgx-h100").run(samples=25), path)
+        gx.report(gx.connect("dgx-h100").run("*", samples=25), path)
         page, urls = self.fresh_page(), []
         page.on("request", lambda request: urls.append(request.url))
         page.goto(path.as_uri())

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from gpuexplorer.core.record import Record
 
+HIDDEN_GPU_REASON = "The launcher hides each rank's GPU from the other."  # saved in snapshots, and read back
+
 
 class Placement(StrEnum):
     """Where the ends of a figure were."""

@@ -1,9 +1,16 @@
 """Trouble that users reported to other tools, rebuilt from the figures that they gave."""
 
+import base64
+import re
+
 import pytest
+from msgspec.structs import replace
+from nbconvert import HTMLExporter
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 import gpuexplorer as gx
 from gpuexplorer.core.measurement import Status
+from gpuexplorer.machines.ranks.joining import View, join
 from tests.analysis.machines import (
     blames,
     healthy,
@@ -168,6 +175,33 @@ def test_real_nvlink_figures_sit_just_under_their_ceilings():
     for name, gbps in (("NVIDIA A100-SXM4-80GB", 276), (H100, 397), ("NVIDIA B200", 798)):
         rows = [[None if a == b else gbps for b in range(8)] for a in range(8)]
         assert list(gx.diagnose(gx.parse(nvbandwidth(name, 8, **{PAIRS: rows})))) == []
+
+
+def test_a_launcher_that_hides_gpus_is_part_of_the_advice():
+    """open-mpi/ompi issues 10871 and 11949."""
+    node = healthy("dgx-h100").topology
+    alone = [replace(node, gpus=(replace(node.gpus[0], uuid=uuid),), links=(), peerings=()) for uuid in "AB"]
+    hidden = gx.Snapshot(join([View("node", each, 0) for each in alone], {}))
+    open_to_all = gx.Snapshot(join([View("node", node, own) for own in (0, 1)], {}))
+
+    def warns(snapshot, **question):
+        return any("--gpus-per-task=1" in note for note in gx.advise(snapshot, **question).notes)
+
+    assert (warns(hidden), warns(hidden, buffers="host"), warns(open_to_all)) == (True, False, False)
+    as_found, supposed = (
+        gx.advise(open_to_all, "64MiB", among="mpi", cuda_aware=True, peer_access=each) for each in (None, False)
+    )
+    assert (as_found.protocol, supposed.protocol) == ("direct_gpu", "pipelined")
+
+
+def test_an_exported_notebook_keeps_a_picture_of_the_dashboard():
+    """microsoft/vscode-jupyter issue 4404, and jupyter-widgets/ipywidgets issue 1586."""
+    explorer = gx.explore(healthy("dgx-h100"))
+    shown = new_output("display_data", explorer._repr_mimebundle_()[0])
+    explorer.close()
+    page, _ = HTMLExporter().from_notebook_node(new_notebook(cells=[new_code_cell(outputs=[shown])]))
+    (picture,) = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', page)
+    assert "GPU 7" in base64.b64decode(picture).decode()
 
 
 def test_copies_pass_and_the_handshake_hangs():

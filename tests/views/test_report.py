@@ -28,7 +28,7 @@ def test_a_report_loads_as_its_snapshot(make, tmp_path):
 
 
 def test_a_report_of_every_probe_on_eight_gpus_is_small(tmp_path):
-    gx.report(gx.connect("dgx-h100").run(samples=25), tmp_path / "run.html")
+    gx.report(gx.connect("dgx-h100").run("*", samples=25), tmp_path / "run.html")
     assert (tmp_path / "run.html").stat().st_size < 6e6
 
 

@@ -11,6 +11,7 @@ from gpuexplorer.analysis.advice.question import SPACES, Situation
 from gpuexplorer.buffers.rules import PROTOCOLS
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.ranks import HIDDEN_GPU_REASON
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.machines.model.messages import staging_s
@@ -22,6 +23,10 @@ _SUPPOSED_MISSING = {
     "nccl": "Supposing that there is no NCCL.",
     "nvshmem": "Supposing that there is no NVSHMEM.",
 }
+_HIDDEN_GPUS = (
+    "The launcher hid each rank's GPU from the others, as --gpus-per-task=1 does. That can turn IPC off, and slow or "
+    "abort a CUDA-aware MPI. Let every rank see its node's GPUs, or suppose that peer access is off."
+)
 
 
 class Option(Record, frozen=True):
@@ -40,6 +45,7 @@ class Options:
         self._topology, self._osu_placement = snapshot.topology, osu_placement
         self.evidence, self._estimates = Evidence(snapshot, osu_placement), Estimates(snapshot)
         self._aware, self._aware_reason = self.evidence.cuda_aware()
+        self._hidden = any(each.reason == HIDDEN_GPU_REASON for each in snapshot.topology.peerings)
         self.gpu_count = len(self._estimates.gpus)
         self.option = lru_cache(maxsize=None)(self._option)
 
@@ -83,6 +89,9 @@ class Options:
             notes.append("These ranks share a GPU. Their figures say nothing of ranks with a GPU each.")
         elif elsewhere and situation.buffers != "host":
             notes.append("The snapshot's figures from ranks that share a GPU are left out.")
+        on_gpus = situation.buffers != "host" and situation.placement != "one_process"
+        if on_gpus and self._hidden:
+            notes.append(_HIDDEN_GPUS)
         if self.evidence.has_osu and situation.pattern == "pair":
             notes.append(
                 "OSU's figures are taken to be from ranks with a GPU each, and from compiled code."
@@ -93,8 +102,8 @@ class Options:
             notes.append("The nccl-tests times are left out, since the list of ranks above their table is missing.")
         if situation.buffers != "host" and (doubt := self._estimates.setting(situation).doubt):
             notes.append(doubt)
-        on_gpus = situation.buffers != "host" and self._aware and situation.placement != "one_process"
-        assumed = [self._aware_reason] if on_gpus and "assumed" in self._aware_reason else []
+        is_assumed = on_gpus and self._aware and "assumed" in self._aware_reason
+        assumed = [self._aware_reason] if is_assumed else []
         probe = PROBE_OF_PATTERN[situation.pattern]
         remedy = f"The model's start-up times are estimates. To measure, run the probe {probe} on your ranks."
         return tuple(notes), (*self._estimates.setting(self._with_measured_ranks(situation)).notes, *assumed, remedy)

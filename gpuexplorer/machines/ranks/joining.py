@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuexplorer.core.ends import gpu_end, numa_end
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode, Peering
-from gpuexplorer.core.ranks import Rank, share_a_gpu
+from gpuexplorer.core.ranks import HIDDEN_GPU_REASON, Rank, share_a_gpu
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
 
@@ -130,7 +130,7 @@ def _peering(views: Sequence[View], refusals: Mapping[tuple[int, str], str | Non
         return Peering(src, dst, access=refusal is None, reason=refusal)
     ordinal = ours.ordinal_of(theirs)
     if ordinal is None or ours.own is None:
-        return Peering(src, dst, reason="The launcher hides each rank's GPU from the other.")
+        return Peering(src, dst, reason=HIDDEN_GPU_REASON)
     return replace(ours.topology.peering(ours.own, ordinal), src=src, dst=dst)
 
 
