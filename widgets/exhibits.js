@@ -11,7 +11,9 @@ function lines({ lines, log_ticks: ticks, bands = [] }, { palette }, colours) {
   });
   const xaxis = { type: "log", tickvals: ticks.map(([at]) => at), ticktext: ticks.map(([, label]) => label) };
   const shapes = bands.map(([, x0, x1]) => ({ type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor: colours.grid, opacity: 0.4, line: { width: 0 }, layer: "below" }));
-  const annotations = bands.map(([text, from, to, y]) => ({ text: `<b>${text}</b>`, x: Math.log10(from * to) / 2, y, yshift: 14, showarrow: false }));
+  // A narrow plateau's name ends where it does, clear of the climb to the next.
+  const place = (from, to) => (to < 4 * from ? { x: Math.log10(to), xanchor: "right" } : { x: Math.log10(from * to) / 2 });
+  const annotations = bands.map(([text, from, to, y]) => ({ text: `<b>${text}</b>`, ...place(from, to), y, yshift: 14, showarrow: false }));
   return { data, layout: { xaxis, yaxis: { rangemode: "tozero" }, shapes, annotations, showlegend: lines.length > 1, hovermode: "x" } };
 }
 

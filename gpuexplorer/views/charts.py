@@ -100,7 +100,9 @@ class Chart:
         places = sorted({x for x in map(self.x, range(len(self.cells))) if x})
         if self.probe.axis and places:
             return {x: str(x) for x in range(0, places[-1] + 1, places[-1] // 6 + 1)}
-        return {x: format_bytes(x) for x in places[:: len(places) // 6 + 1]}
+        powers_of_two = [x for x in places if x.bit_count() == 1]
+        labelled = powers_of_two if len(powers_of_two) > len(places) / 5 else places
+        return {x: format_bytes(x) for x in labelled[:: len(labelled) // 6 + 1]}
 
     def digest(self) -> Digest:
         looks = [self.look(position) for position in range(len(self.cells))]

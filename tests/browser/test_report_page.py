@@ -73,6 +73,19 @@ def test_a_curve_is_walked_by_size(page, show):
         expect(page.locator(".gx-outcome")).to_contain_text(words)
 
 
+def test_a_recordings_curves_and_caches_are_drawn_and_read(page, show):
+    plot = show(gx.sample("h100"))
+    assert plot.locator(".xtick").all_text_contents() == ["16 KiB", "128 KiB", "1 MiB", "8 MiB", "64 MiB", "512 MiB"]
+    curves, inside = (page.locator(f"[data-panel={name}]") for name in ("curves", "inside"))
+    expect(curves.locator(".legendtext")).to_have_text(["Copy engine", "SM kernel", "Pageable memory"])
+    curves.get_by_role("combobox").select_option("Within GPU 0")
+    expect(curves.locator(".legendtext")).to_have_text(["Copy engine", "SM kernel"])
+    levels = ["L1", "L2", "L2, far half", "Memory"]
+    expect(inside.locator(".annotation-text")).to_have_text(levels)
+    expect(inside.locator("table").first.locator("td:first-child")).to_have_text(levels)
+    expect(inside.locator(".heatmaplayer image")).to_have_count(1)
+
+
 def test_names_stay_text(page, show):
     show(marked_up()).focus()
     page.keyboard.press("ArrowRight")
