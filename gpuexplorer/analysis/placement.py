@@ -41,10 +41,6 @@ class GpuChoice(Record, frozen=True, omit_defaults=False):
     nics: tuple[str, ...]  # the nearest to each GPU
     reasons: tuple[str, ...]
 
-    @property
-    def cuda_visible_devices(self) -> str:
-        return self.environment["CUDA_VISIBLE_DEVICES"]
-
 
 def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
     """Choose GPUs of one host: sound ones first, then those whose slowest pair is fastest, then the closest."""

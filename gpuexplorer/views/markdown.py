@@ -5,12 +5,11 @@ from collections import Counter
 
 from gpuexplorer.analysis.diagnosis import Diagnosis
 from gpuexplorer.core.measurement import Status
-from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted
 from gpuexplorer.views.charts import Chart, Digest
 from gpuexplorer.views.summary import problems, range_words, software_line, source_line, status_line
-from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.survey import Survey, survey_to_share
 from gpuexplorer.views.words import format_figure, hardware_line, snapshot_title
 
 _COLUMNS = ("Probe", "Median", "Range", "Unit", "Of ceiling", "Slowest", "Without a figure", "Origin")
@@ -19,9 +18,11 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")
 
 def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
     """The machine and one row a probe, as Markdown. `redact` removes host names, UUIDs, serials and file names."""
-    survey = Survey(snapshot)
-    if redact:
-        survey = Survey(snapshot := redacted(snapshot))
+    return markdown_of(survey_to_share(snapshot, redact=redact))
+
+
+def markdown_of(survey: Survey) -> str:
+    snapshot = survey.snapshot
     facts = [hardware_line(snapshot.topology), software_line(snapshot), *map(source_line, snapshot.sources)]
     blocks = [
         f"### {_text(snapshot_title(snapshot))} ({', '.join(snapshot.origins)})",

@@ -8,13 +8,12 @@ from functools import cache
 import msgspec
 
 from gpuexplorer.core.files import write_atomically
-from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.views import frontend, sketches
 from gpuexplorer.views.journal import Journal
-from gpuexplorer.views.markdown import summary
+from gpuexplorer.views.markdown import markdown_of
 from gpuexplorer.views.panels import REPORT, find_panels, scene
-from gpuexplorer.views.survey import Survey
+from gpuexplorer.views.survey import survey_to_share
 from gpuexplorer.views.templating import render
 from gpuexplorer.views.words import snapshot_title
 
@@ -25,13 +24,11 @@ def report(snapshot: Snapshot, path: str | os.PathLike[str], *, redact: bool = F
 
 
 def report_html(snapshot: Snapshot, *, redact: bool = False) -> str:
-    survey = Survey(snapshot)
-    if redact:
-        survey = Survey(snapshot := redacted(snapshot))
+    survey = survey_to_share(snapshot, redact=redact)
     journal = Journal(survey.completed)
     for chart in survey.charts:
         journal.add_chart(chart, code="")
-    markdown = summary(snapshot)
+    markdown = markdown_of(survey)
     view = {
         "modules": frontend.module_sources(),
         "scene": scene(survey, find_panels(REPORT)),
@@ -41,13 +38,13 @@ def report_html(snapshot: Snapshot, *, redact: bool = False) -> str:
     printed = [chart for chart in survey.charts if len(chart.cells) > 1 and chart.digest().middle is not None]
     return render(
         "report.html",
-        title=snapshot_title(snapshot),
+        title=snapshot_title(survey.snapshot),
         markdown=markdown,
         stylesheet=frontend.stylesheet(),
         loader=frontend.loader_source(),
         sketch_width=sketches.WIDTH,
         sketches=map(sketches.sketch_chart, printed),
-        snapshot=_script_safe(snapshot.to_json()),
+        snapshot=_script_safe(survey.snapshot.to_json()),
         view=_packed(msgspec.json.encode(view)),
         plotly=_packed_plotly(),
     )

@@ -6,6 +6,7 @@ from gpuexplorer.analysis.diagnosis import Diagnosis, diagnose
 from gpuexplorer.core.ceilings import Router
 from gpuexplorer.core.completion import completed
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.views.charts import Chart, charts_of
@@ -31,6 +32,11 @@ class Survey:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         return diagnose(self.snapshot)
+
+
+def survey_to_share(snapshot: Snapshot, *, redact: bool) -> Survey:
+    survey = Survey(snapshot)  # first, since it checks what it is given
+    return Survey(redacted(snapshot)) if redact else survey
 
 
 def _chosen_gpus(snapshot: Snapshot) -> tuple[int, ...] | None:

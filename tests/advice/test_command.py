@@ -36,6 +36,12 @@ def test_the_whole_decision_is_printed(saved):
     assert "\x1b" not in done.stdout
 
 
+def test_a_time_past_the_sweep_does_not_pass_for_a_measured_one(saved):
+    by_size = advise(saved).stdout.partition("Time against size")[2]
+    row = next(line for line in by_size.splitlines() if line.startswith("ipc"))
+    assert [word.startswith("*") for word in row.split()[1::2]] == [False] * 6 + [True]
+
+
 def test_the_snippet_alone_and_json(saved):
     advice = gx.advise(gx.load(saved), "4KiB", pattern="all_reduce")
     assert advise(saved, "-s", "4KiB", "--pattern", "all-reduce", "--snippet").stdout == advice.snippet

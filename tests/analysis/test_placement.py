@@ -11,7 +11,11 @@ PAIRS = "device_to_device_memcpy_write_ce"
 def test_close_gpus_come_with_their_cpus_and_nics():
     snapshot = healthy("dgx-h100")
     choice = gx.best_gpus(snapshot, 4)
-    assert (choice.gpus, choice.numa_nodes, choice.cuda_visible_devices) == ((0, 1, 2, 3), (0,), "0,1,2,3")
+    assert (choice.gpus, choice.numa_nodes, choice.environment["CUDA_VISIBLE_DEVICES"]) == (
+        (0, 1, 2, 3),
+        (0,),
+        "0,1,2,3",
+    )
     assert choice.cpus == snapshot.topology.numa_nodes[0].cpus
     assert choice.nics == tuple(nic.device or nic.id for nic in snapshot.topology.nics[:4])
 
@@ -41,7 +45,7 @@ def test_a_matrix_alone_is_enough():
 
 def test_a_rack_gives_one_host_in_its_own_numbers():
     choice = gx.best_gpus(modelled("gb200-nvl72", *RACK_PROBES, faults=["nvlink-down:gpu2:6"]), 4)
-    assert (choice.gpus, choice.cuda_visible_devices) == ((4, 5, 6, 7), "0,1,2,3")
+    assert (choice.gpus, choice.environment["CUDA_VISIBLE_DEVICES"]) == ((4, 5, 6, 7), "0,1,2,3")
 
 
 def test_many_gpus_in_one_host():

@@ -33,7 +33,7 @@ def advice_text(advice: Advice) -> Iterator[RenderableType]:
     yield plain("\nProtocols", "bold")
     yield table(("", "Time", "Ratio", "Basis, or why not"), (_row(each, advice) for each in advice.candidates))
     if any(each.curve for each in advice.candidates):
-        yield plain("\nTime against size (~ is modelled)", "bold")
+        yield plain("\nTime against size (~ is modelled, * is drawn from other sizes)", "bold")
         yield table(("", *map(format_bytes, _TABLE_SIZES_BYTES)), _curve_rows(advice.candidates), numeric=True)
         for each in advice.crossovers:
             yield plain(f"  From {format_bytes(each.size_bytes)}, {each.above} takes over from {each.below}.")
@@ -69,8 +69,12 @@ def _row(candidate: Candidate, advice: Advice) -> tuple[object, ...]:
 def _curve_rows(candidates: Sequence[Candidate]) -> Iterator[list[str]]:
     for each in candidates:
         if curve := each.curve:
-            times_s = ((curve.time_s(size), curve.basis(size) == "modelled") for size in _TABLE_SIZES_BYTES)
-            yield [each.protocol, *("~" * rough + format_time(time_s) if time_s else "-" for time_s, rough in times_s)]
+            times_s = ((curve.time_s(size), _mark(curve.basis(size))) for size in _TABLE_SIZES_BYTES)
+            yield [each.protocol, *(mark + format_time(time_s) if time_s else "-" for time_s, mark in times_s)]
+
+
+def _mark(basis: str) -> str:
+    return "~" if basis == "modelled" else "" if basis in ("measured", "imported") else "*"
 
 
 def _rule_lines(pick: RulePick, advice: Advice) -> Iterator[str]:
