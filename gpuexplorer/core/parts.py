@@ -39,6 +39,15 @@ class Gpu(Record, frozen=True):
         return gpu_end(self.index)
 
     @property
+    def is_vgpu(self) -> bool:
+        return (self.virtualisation or "").lower() == "vgpu"
+
+    @property
+    def is_guest(self) -> bool:
+        """Whether it belongs to a virtual machine."""
+        return self.is_vgpu or (self.virtualisation or "").lower() == "passthrough"
+
+    @property
     def has_tma(self) -> bool | None:
         major = (self.compute_capability or "").partition(".")[0]
         return int(major) >= 9 if major.isdecimal() else None

@@ -12,8 +12,6 @@ from gpuexplorer.core.topology import Topology
 
 FABRIC = "the NVSwitches"  # stands for all of them as one end of a hop; they never block each other
 
-_GUESTS = ("passthrough", "vgpu")
-
 
 class Route(Record, frozen=True):
     """What a cell's data crosses, and the most that its figure could be."""
@@ -47,7 +45,7 @@ class Paths:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._switches = {bridge.id for bridge in topology.bridges if bridge.kind is BridgeKind.NVSWITCH}
-        self._in_vm = any((gpu.virtualisation or "").lower() in _GUESTS for gpu in topology.gpus)
+        self._in_vm = any(gpu.is_guest for gpu in topology.gpus)
         self._hops: dict[tuple[str, str, LinkKind], Hop] = {}
         self._uplinks: dict[str, Hop] = {}
         self._beside: dict[str, list[Hop]] = defaultdict(list)

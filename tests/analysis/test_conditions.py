@@ -69,6 +69,11 @@ def test_settings_that_harm_pcie_peers_on_bare_metal(fields, expected):
     assert blames(with_gpus(snapshot, virtualisation="passthrough")) == []
 
 
+def test_a_vgpu_is_part_of_a_gpu_and_need_not_have_peers():
+    guest = with_gpus(gx.connect("dgx-h100", faults=["p2p-off"]).run(), virtualisation="vGPU")
+    assert {each.code for each in gx.diagnose(guest)} == {"partitioned", "virtual-machine", "no-peer-access"}
+
+
 def test_power_saving_at_rest_is_no_fault():
     resting = with_link(healthy("dgx-h100"), "gpu2", under_load=False, generation=1, max_generation=5)
     assert list(gx.diagnose(resting)) == []

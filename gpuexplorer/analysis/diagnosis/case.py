@@ -29,7 +29,7 @@ class Case:
         self.probes = {probe.name: probe for probe in snapshot.probes}
         self.conditions = {gpu_end(each.gpu): each for each in snapshot.conditions if gpu_end(each.gpu) in self.gpus}
         self.under_load = {link.b: link for each in self.conditions.values() for link in each.pcie_path}
-        self.in_vm = any((gpu.virtualisation or "").lower() in ("passthrough", "vgpu") for gpu in self.gpus.values())
+        self.in_vm = any(gpu.is_guest for gpu in self.gpus.values())
         self.paths = Paths(replace(self.topology, links=tuple(map(_at_its_best, self.topology.links))))
         self.beneath: dict[str, list[str]] = defaultdict(list)  # the GPUs whose host copies pass each part
         for gpu in self.gpus:

@@ -59,7 +59,7 @@ def _refusal(first: Peering, count: int) -> str:
 
 def _are_linked(case: Case, pair: Peering) -> bool:
     a, b = case.topology.gpu(pair.src), case.topology.gpu(pair.dst)
-    whole = not (a.mig or b.mig or a.virtualisation == "vgpu") and a.host == b.host
+    whole = not (a.mig or b.mig or a.is_vgpu) and a.host == b.host
     return whole and case.nvlinks_stated and bool(case.paths.over_nvlink(a.id, b.id))
 
 

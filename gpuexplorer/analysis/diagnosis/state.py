@@ -62,7 +62,7 @@ def _iommu(case: Case) -> Iterator[Finding]:
 
 
 def _guests(case: Case) -> Iterator[Finding]:
-    if parted := [gpu for gpu in case.gpus.values() if gpu.mig or gpu.virtualisation == "vgpu"]:
+    if parted := [gpu for gpu in case.gpus.values() if gpu.mig or gpu.is_vgpu]:
         ids = [gpu.id for gpu in parted]
         evidence = [f"{parted[0].id} is {'a MIG instance' if parted[0].mig else 'a vGPU'}."]
         yield case.finding("partitioned", Severity.INFO, ids, f"Only part of {listed(ids)} is ours", evidence)

@@ -34,7 +34,7 @@ def survey(
     notes = []
     if found and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         notes.append(f"GPUs are chosen and numbered by CUDA_VISIBLE_DEVICES={visible}.")
-    if any(each.gpu.virtualisation in ("passthrough", "vGPU") for each in found):
+    if any(each.gpu.is_guest for each in found):
         notes.append("This is a virtual machine, so its PCIe tree and NUMA nodes may not be the real ones.")
     topology = Topology(
         gpus=tuple(each.gpu for each in found),
