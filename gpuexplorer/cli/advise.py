@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuexplorer.cli.terminal import FaultsOption, MachineOption, show, stdout
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, show, stdout
 from gpuexplorer.core.errors import ExplorerError
 
 if TYPE_CHECKING:
@@ -78,8 +78,7 @@ def _snapshot(files: list[str] | None, machine: str | None, faults: list[str] | 
     from gpuexplorer.engine.connection import open_connection
     from gpuexplorer.formats.loading import load_arguments
 
-    if files and (machine or faults):
-        raise ExplorerError("Give files or --machine, not both.")
+    refuse_files_with_machine(files, machine, faults)
     if files:
         return load_arguments(files)
     with open_connection(machine, faults or ()) as connection:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuexplorer.cli.terminal import FaultsOption, MachineOption, show, stdout
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, show, stdout
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.files import require_writable
+from gpuexplorer.core.files import refuse_to_replace_input, require_writable
 
 if TYPE_CHECKING:
     from gpuexplorer.core.snapshot import Snapshot
@@ -36,13 +36,10 @@ def check(
     from gpuexplorer.analysis.diagnosis import diagnose
     from gpuexplorer.views.text.verdicts import diagnosis_lines
 
-    if files and (machine or faults):
-        raise ExplorerError("Give files or --machine, not both.")
-    inputs = [*map(Path, files or []), *filter(None, [baseline])]
+    refuse_files_with_machine(files, machine, faults)
     if output:
         require_writable(output)
-        if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
-            raise ExplorerError(f"The output {output} is also an input, which would be lost. Choose another name.")
+        refuse_to_replace_input(output, [*(files or []), *filter(None, [baseline])])
     # Whatever can be mistyped is opened before anything is measured.
     earlier = _load([str(baseline)]) if baseline else None
     if expected is not None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.files import refuse_to_replace_input
 from gpuexplorer.core.units import counted
 from gpuexplorer.formats.exports import ExportFormat, export, rendered
 
@@ -27,7 +27,7 @@ def import_files(
     if to_stdout:
         typer.echo(rendered(snapshot, format or ExportFormat.SNAPSHOT), nl=False)
     elif output is not None:
-        _refuse_to_replace_input(output.expanduser(), files)
+        refuse_to_replace_input(output, files)
         export(snapshot, output, format)
 
     tools = ", ".join(dict.fromkeys(source.tool for source in snapshot.sources))
@@ -35,8 +35,3 @@ def import_files(
     ending = "" if to_stdout else f" Wrote {output}." if output else " Add -o FILE to save them."
     for line in (*(f"Warning: {note}" for note in snapshot.notes), f"Read {tools}: {counts}.{ending}"):
         typer.echo("".join(filter(str.isprintable, line)), err=True)
-
-
-def _refuse_to_replace_input(output: Path, files: list[str]) -> None:
-    if output.is_file() and any(file != "-" and output.samefile(Path(file).expanduser()) for file in files):
-        raise ExplorerError(f"{output} is also an input, and would be lost. Choose another name for -o.")

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpuexplorer.cli.terminal import FaultsOption, MachineOption
-from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine
 from gpuexplorer.views.text.tables import plain
 
 
@@ -21,8 +20,7 @@ def pick(
     from gpuexplorer.cli.check import measure_for_check
     from gpuexplorer.formats.loading import load_arguments
 
-    if files and (machine or faults):
-        raise ExplorerError("Give files or --machine, not both.")
+    refuse_files_with_machine(files, machine, faults)
     choice = best_gpus(load_arguments(files) if files else measure_for_check(machine, faults or []), count)
     where = f" of {choice.host}" if choice.host else ""
     remarks = [f"GPUs {', '.join(map(str, choice.gpus))}{where}.", *choice.reasons]

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from gpuexplorer.core.errors import ExplorerError
-
 
 def report(
     files: Annotated[
@@ -16,14 +14,13 @@ def report(
     redact: Annotated[bool, typer.Option("--redact", help="Remove host names, UUIDs, serials and file names.")] = False,
 ) -> None:
     """Write one HTML file that opens offline, or a Markdown summary for a bug report."""
-    from gpuexplorer.core.files import write_atomically
+    from gpuexplorer.core.files import refuse_to_replace_input, write_atomically
     from gpuexplorer.formats.loading import load_arguments
     from gpuexplorer.views.markdown import summary
     from gpuexplorer.views.report import report as write_report
 
     snapshot = load_arguments([str(file) for file in files])
-    if output.exists() and any(file.exists() and file.samefile(output) for file in files):
-        raise ExplorerError(f"The output {output} is also an input, which would be lost. Choose another name.")
+    refuse_to_replace_input(output, files)
     if output.suffix.lower() == ".md":
         write_atomically(output, summary(snapshot, redact=redact).encode())
     else:

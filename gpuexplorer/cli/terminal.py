@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 from rich.console import Console, RenderableType
 
+from gpuexplorer.core.errors import ExplorerError
+
 _PIPE_WIDTH = 160
 
 MachineOption = Annotated[
@@ -25,6 +27,11 @@ LauncherOption = Annotated[
 AloneOption = Annotated[
     bool, typer.Option("--alone", help="Under mpiexec or srun, work in each process apart instead of as one job.")
 ]
+
+
+def refuse_files_with_machine(files: list[str] | None, machine: str | None, faults: list[str] | None) -> None:
+    if files and (machine or faults):
+        raise ExplorerError("Give files or --machine, not both.")
 
 
 def stdout() -> Console:

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from gpuexplorer.cli.job import join_job
-from gpuexplorer.cli.terminal import AloneOption, FaultsOption, LauncherOption, MachineOption, RanksOption, show, stdout
+from gpuexplorer.cli.terminal import (
+    AloneOption,
+    FaultsOption,
+    LauncherOption,
+    MachineOption,
+    RanksOption,
+    refuse_files_with_machine,
+    show,
+    stdout,
+)
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.views.text.tables import plain
 
@@ -22,8 +31,7 @@ def topo(
     from gpuexplorer.engine.connection import open_connection
     from gpuexplorer.views.text.topology import topology_tables
 
-    if files and (machine or faults):
-        raise ExplorerError("Give files or --machine, not both.")
+    refuse_files_with_machine(files, machine, faults)
     if files and (ranks is not None or launcher is not None):
         raise ExplorerError("Give files or --ranks, not both.")
     if files:

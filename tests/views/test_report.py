@@ -60,6 +60,15 @@ def test_the_command_writes_html_or_markdown(tmp_path):
     assert (tmp_path / "run.md").read_text(encoding="utf-8") == gx.summary(every_status())
 
 
+@pytest.mark.parametrize("name", ["report", "check", "import"])
+def test_an_input_under_a_tilde_is_not_written_over(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    every_status().save(tmp_path / "run.json")
+    line = [sys.executable, "-m", "gpuexplorer", name, "~/run.json", "-o", "~/run.json"]
+    refused = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert (refused.returncode, "also an input" in refused.stderr) == (2, True)
+
+
 def test_the_command_does_not_write_over_its_input(tmp_path):
     every_status().save(saved := tmp_path / "run.json")
     refused = command(saved, "-o", saved)
