@@ -167,7 +167,7 @@ def subject_of(source: Explorable) -> Subject:
 
 def _subject_at(source: _File) -> Subject:
     path = Path(source)
-    if path.suffix == ".toml":
+    if path.suffix.lower() == ".toml":
         return connected(path.name, source, f"gx.connect({_literal(os.fspath(source))})")
     is_name = isinstance(source, str) and source == path.stem
     if is_name and (source in (*model_names(), *sample_names()) or not os.path.isfile(source)):  # noqa: PTH113 - never raises

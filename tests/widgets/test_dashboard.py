@@ -209,3 +209,10 @@ def test_every_export_is_named_and_can_be_redacted(ending):
     if ending != "nvbandwidth.json":
         name, content = download(every_status(), ending, redact=True)
         assert (name, b"GPU-secret" in content) == (f"host1.{ending}", False)
+
+
+def test_a_machine_file_opens_whatever_the_case_of_its_ending(tmp_path):
+    (tmp_path / "MINE.TOML").write_text('gpu = "NVIDIA RTX A6000"\nsockets = [{ pcie = ["gpu0"] }]')
+    explorer = gx.explore(tmp_path / "MINE.TOML")
+    explorer.close()
+    assert explorer.snapshot.origins == ("modelled",)
