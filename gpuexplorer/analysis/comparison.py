@@ -240,9 +240,6 @@ def _facts(topology: Topology) -> dict[str, object]:
     facts["Directions with peer access"] = (
         sum(bool(each.access) for each in topology.peerings) if topology.peerings else None
     )
-    for gpu in topology.gpus:
-        links = topology.links_of(gpu.id)
-        drawn = sum(link.width or 0 for link in links if link.kind is LinkKind.NVLINK) or None
-        facts[f"NVLinks of {gpu.id}"] = drawn if gpu.nvlinks_up is None else gpu.nvlinks_up
+    facts |= {f"NVLinks of {gpu.id}": topology.nvlinks_up(gpu) for gpu in topology.gpus}
     facts |= {f"PCIe lanes of {link.b}": link.width for link in topology.links if link.kind is LinkKind.PCIE}
     return {name: fact for name, fact in facts.items() if fact is not None}

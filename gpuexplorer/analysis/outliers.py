@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from gpuexplorer.analysis.comparison import as_snapshot, comparable_cells, tolerance
-from gpuexplorer.analysis.phrases import cell_name, figure, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_figure
 
 Source = Snapshot | str | os.PathLike[str]
 
@@ -118,8 +118,10 @@ def _standing(name: str, own: Mapping[Hashable, Measurement], norms: Mapping[Has
     if cell is None or cell.status is not Status.OK:
         outcome = "missing" if cell is None else f"{cell.status}"
     else:
-        outcome = f"{figure(cell.value or 0)} {cell.unit}"
-    evidence = f"{cell_name(norm.typical)}: {outcome}, against a median of {figure(norm.value)} {norm.typical.unit}."
+        outcome = f"{format_figure(cell.value or 0)} {cell.unit}"
+    evidence = (
+        f"{cell_name(norm.typical)}: {outcome}, against a median of {format_figure(norm.value)} {norm.typical.unit}."
+    )
     subjects = _shared_gpus([norm.typical for _, norm, _ in behind])
     if subjects and len(behind) > 1:
         evidence += f" Of the {counted(len(behind), 'cell')} behind, most involve {listed(subjects, 'or')}."

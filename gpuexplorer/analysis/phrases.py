@@ -1,4 +1,4 @@
-"""How verdicts and comparisons name parts and figures."""
+"""How verdicts and comparisons name parts and cells."""
 
 from collections.abc import Iterable
 
@@ -18,11 +18,6 @@ def listed(words: Iterable[str], last: str = "and") -> str:
     if len(items) > _MOST_NAMED:
         return f"{', '.join(items[:3])} {last} {len(items) - 3} more"
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
-
-
-def figure(value: float) -> str:
-    """Three significant digits, or every whole one."""
-    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
 
 
 def cell_name(cell: Cell) -> str:

@@ -13,13 +13,13 @@ from gpuexplorer.analysis.comparison import as_snapshot
 from gpuexplorer.analysis.diagnosis import Severity, diagnose
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Mode, gather_ways
-from gpuexplorer.analysis.phrases import figure, listed
+from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, NumaNode
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
 
 _MOST_SETS_TRIED = 15_000  # every choice from 16 GPUs; beyond that, sets are grown greedily
@@ -99,7 +99,8 @@ class _Scorer:
         pairs = list(combinations([gpu.index for gpu in chosen], 2))
         if pairs and self._measured:
             origins = " and ".join(self._case.snapshot.origins)
-            yield f"The slowest pair reaches {figure(min(self._rates_gbps[pair] for pair in pairs))} GB/s ({origins})."
+            slowest_gbps = min(self._rates_gbps[pair] for pair in pairs)
+            yield f"The slowest pair reaches {format_figure(slowest_gbps)} GB/s ({origins})."
         elif pairs:
             word = self._case.topology.relation(*min(pairs, key=self._nearness.__getitem__))
             yield f"Not every pair has a figure, so the topology decided. The farthest pair is {word or 'unknown'}."

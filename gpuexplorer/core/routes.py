@@ -81,6 +81,10 @@ class Paths:
         climb = self.climb(part)
         return climb[-1].dst if climb else part
 
+    def is_pcie_switch(self, part_id: str) -> bool:
+        part = self._topology.parts.get(part_id)
+        return isinstance(part, Bridge) and part.kind is BridgeKind.PCIE_SWITCH
+
     def over_nvlink(self, src: str, dst: str) -> Path | None:
         if direct := self._hops.get((src, dst, LinkKind.NVLINK)):
             return (direct,)
@@ -99,7 +103,7 @@ class Paths:
             if hop.dst in depths and hop.dst not in redirecting:
                 return up[:height] + self._descend(down[: depths[hop.dst]])
             if hop.dst in depths:
-                redirecting |= {above.dst for above in up[height:] if self._is_pcie_switch(above.dst)}
+                redirecting |= {above.dst for above in up[height:] if self.is_pcie_switch(above.dst)}
         return self.through_host(src, dst)
 
     def through_host(self, src: str, dst: str) -> Path | None:
@@ -143,7 +147,3 @@ class Paths:
 
     def _switch_host(self, port: Hop) -> str | None:
         return self._topology.parts[port.reached[0]].host
-
-    def _is_pcie_switch(self, part_id: str) -> bool:
-        part = self._topology.parts[part_id]
-        return isinstance(part, Bridge) and part.kind is BridgeKind.PCIE_SWITCH

@@ -18,6 +18,11 @@ def format_bytes(size_bytes: float) -> str:
     return f"{size_bytes:g} B"
 
 
+def format_figure(value: float) -> str:
+    """Three significant digits, or every whole one."""
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 

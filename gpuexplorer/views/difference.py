@@ -7,9 +7,10 @@ import plotly.graph_objects as go
 from gpuexplorer.analysis.comparison import Change, Comparison
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.measurement import Measurement
+from gpuexplorer.core.units import format_figure
 from gpuexplorer.views.figures import MAX_LABELLED_ENDS, plotly_text
 from gpuexplorer.views.verdicts import WORSE_TO_BETTER, change_grid, colour_span, shade
-from gpuexplorer.views.words import format_figure, snapshot_title
+from gpuexplorer.views.words import snapshot_title
 
 
 def difference_figure(comparison: Comparison, probe: str | None, series: str | None) -> go.Figure:

@@ -10,8 +10,8 @@ from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import format_bytes
-from gpuexplorer.views.words import end_label, format_figure
+from gpuexplorer.core.units import format_bytes, format_figure
+from gpuexplorer.views.words import end_label
 
 _SWEEP_NAMES: dict[str | None, str] = {
     Engine.CE: "Copy engine",

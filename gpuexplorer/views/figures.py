@@ -9,10 +9,11 @@ import plotly.graph_objects as go
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import format_figure
 from gpuexplorer.views.charts import Chart, group_cells, path_label
 from gpuexplorer.views.palette import LINES, LOOKS, OFF_SCALE, scale_for
 from gpuexplorer.views.survey import Survey
-from gpuexplorer.views.words import end_label, format_figure
+from gpuexplorer.views.words import end_label
 
 MAX_LABELLED_ENDS = 16
 

@@ -6,11 +6,11 @@ from collections import Counter
 from gpuexplorer.analysis.diagnosis import Diagnosis
 from gpuexplorer.core.measurement import Status
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.views.charts import Chart, Digest
 from gpuexplorer.views.summary import problems, range_words, software_line, source_line, status_line
 from gpuexplorer.views.survey import Survey, survey_to_share
-from gpuexplorer.views.words import format_figure, hardware_line, snapshot_title
+from gpuexplorer.views.words import hardware_line, snapshot_title
 
 _COLUMNS = ("Probe", "Median", "Range", "Unit", "Of ceiling", "Slowest", "Without a figure", "Origin")
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")

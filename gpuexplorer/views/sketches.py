@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from gpuexplorer.core.ends import split_end
 from gpuexplorer.core.measurement import Status
+from gpuexplorer.core.units import format_figure
 from gpuexplorer.views.charts import Chart
 from gpuexplorer.views.palette import LINES, LOOKS, colour_at, ink_on, scale_for
-from gpuexplorer.views.words import end_label, format_figure
+from gpuexplorer.views.words import end_label
 
 WIDTH = 440
 INK, MUTED = "#1b2330", "#5b6675"

@@ -8,10 +8,9 @@ from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Convention, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot, Source
-from gpuexplorer.core.units import counted, format_bytes
+from gpuexplorer.core.units import counted, format_bytes, format_figure
 from gpuexplorer.views.charts import Chart, Digest, path_label
 from gpuexplorer.views.survey import Survey
-from gpuexplorer.views.words import format_figure
 
 _HEADLINES = {
     ("host", "gpu", "GB/s"): "Host to GPU",

@@ -31,11 +31,6 @@ def series_label(series: str) -> str:
     return _SERIES.get(series, series)
 
 
-def format_figure(value: float) -> str:
-    """Three significant digits, or every whole one."""
-    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
-
-
 def snapshot_title(snapshot: Snapshot) -> str:
     labels = list(dict.fromkeys(source.label for source in snapshot.sources))
     return f"{labels[0]} and {len(labels) - 1} more" if len(labels) > 2 else " and ".join(labels) or "Snapshot"

@@ -4,11 +4,12 @@ import pytest
 
 import gpuexplorer as gx
 from gpuexplorer.core.measurement import Status
+from gpuexplorer.core.units import format_figure
 from gpuexplorer.views.journal import Journal
 from gpuexplorer.views.palette import LOOKS, SLOW_TO_FAST, colour_at
 from gpuexplorer.views.summary import headlines, problems
 from gpuexplorer.views.survey import Survey
-from gpuexplorer.views.words import copy_sentence, format_figure
+from gpuexplorer.views.words import copy_sentence
 from tests.views.snapshots import PAIRS, cell, curve, every_status, snapshot_of
 
 

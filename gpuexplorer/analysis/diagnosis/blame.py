@@ -1,7 +1,7 @@
 """The fewest parts that explain all the slow ways."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpuexplorer.analysis.diagnosis.case import Case
@@ -9,6 +9,7 @@ from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.ways import Kind, Mode, Way
 from gpuexplorer.core.parts import LinkKind
 
+Item = TypeVar("Item")
 Suspect = TypeVar("Suspect", bound=Hashable)
 
 MEMORY = "memory"
@@ -40,6 +41,18 @@ def smallest_cover(explains: Mapping[Suspect, set[int]]) -> Iterator[tuple[list[
         for item in most:
             for suspect in suspects_of[item]:
                 left[suspect].discard(item)
+
+
+def by_culprit(
+    items: Sequence[Item], gpus_of: Callable[[Item], Iterable[str]], gpu_count: int
+) -> list[tuple[list[str], list[Item]]]:
+    """The fewest GPUs that the items involve, each with its share of them. Empty if that takes nearly every GPU."""
+    explains: dict[str, set[int]] = defaultdict(set)
+    for at, item in enumerate(items):
+        for gpu in gpus_of(item):
+            explains[gpu].add(at)
+    groups = [(gpus, [items[at] for at in sorted(places)]) for gpus, places in smallest_cover(explains)]
+    return groups if len(groups) < max(2, gpu_count - 1) else []
 
 
 def ports_of(case: Case, way: Way) -> list[Port]:

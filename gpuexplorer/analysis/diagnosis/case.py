@@ -11,7 +11,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.core.completion import completed
 from gpuexplorer.core.ends import gpu_end, gpu_index
 from gpuexplorer.core.measurement import Cell
-from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.parts import Bridge, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.routes import Paths
 from gpuexplorer.core.snapshot import Snapshot
 
@@ -51,10 +51,6 @@ class Case:
     def is_placed(self, gpu: str) -> bool:
         """Whether the source says where in the PCIe tree a GPU sits."""
         return bool(self.stated.pcie_ancestors(gpu))
-
-    def is_switch(self, part_id: str) -> bool:
-        part = self.topology.parts.get(part_id)
-        return isinstance(part, Bridge) and part.kind is BridgeKind.PCIE_SWITCH
 
     def has_several_nodes(self, gpu: str) -> bool:
         home = self.topology.parts[self.paths.home(gpu)]

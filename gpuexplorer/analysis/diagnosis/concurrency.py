@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, PEERS, Figure, Kind, Mode, Way
-from gpuexplorer.analysis.phrases import cell_name, figure, in_order
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.routes import Hop
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_figure
 
 _COLLAPSED = 0.35  # of a fair share; the reported cases fell to 7% and 13% of a lone copy
 _USUAL_SHARE = 0.75  # of a link's ceiling, where no lone copy crossed it
@@ -41,7 +41,8 @@ def collapse_findings(case: Case, ways: Collection[Way], excused: set[str]) -> I
         return
     _, worst, fair_gbps = min(losses, key=lambda loss: loss[1].gbps / loss[2])
     evidence = [
-        f"{cell_name(worst.cell)}: {figure(worst.gbps)} GB/s, where a fair share of its links is {figure(fair_gbps)}.",
+        f"{cell_name(worst.cell)}: {format_figure(worst.gbps)} GB/s, "
+        f"where a fair share of its links is {format_figure(fair_gbps)}.",
         f"{counted(len(losses), 'cell')} collapsed.",
     ]
     gpus = in_order(gpu for way, _, _ in losses for gpu in way.gpus)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpuexplorer.analysis.diagnosis.blame import smallest_cover
+from gpuexplorer.analysis.diagnosis.blame import by_culprit
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
@@ -71,12 +71,7 @@ def _by_culprit(case: Case, cells: Sequence[Measurement]) -> Iterator[tuple[tupl
     """One GPU's fault also spoils the other GPUs' fans, so those say who is to blame only when nothing else does."""
     plain = [cell for cell in cells if "all" not in (cell.src, cell.dst)]
     fans = [cell for cell in cells if "all" in (cell.src, cell.dst)]
-    explains: dict[str, set[int]] = defaultdict(set)
-    for at, cell in enumerate(plain):
-        for gpu in case.gpus_of(cell):
-            explains[gpu].add(at)
-    groups = [(gpus, [plain[at] for at in sorted(items)]) for gpus, items in smallest_cover(explains)]
-    if not groups or len(groups) >= max(2, len(case.gpus) - 1):
+    if not (groups := by_culprit(plain, case.gpus_of, len(case.gpus))):
         yield in_order(gpu for cell in cells for gpu in case.gpus_of(cell)), list(cells)
         return
     groups[0][1].extend([*fans, *(cell for cell in plain if not case.gpus_of(cell))])

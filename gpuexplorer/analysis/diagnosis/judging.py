@@ -11,8 +11,9 @@ from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Severity
 from gpuexplorer.analysis.diagnosis.standards import ONE_DIRECTION, Standard, standard_of
 from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way, WayKey
-from gpuexplorer.analysis.phrases import cell_name, figure
+from gpuexplorer.analysis.phrases import cell_name
 from gpuexplorer.core.parts import LinkKind
+from gpuexplorer.core.units import format_figure
 
 _OLDEST_SLOT_GBPS = 15.75  # PCIe 3 x16, which stands in when nothing is known of a link
 _SLOWEST_NVLINK_GBPS = 14
@@ -41,12 +42,12 @@ class Judgement(msgspec.Struct, gc=False, eq=False):
         cell, ceiling = self.witness.cell, self.way.ceiling_gbps
         assert cell.value is not None
         scale = cell.value / self.witness.gbps if self.witness.gbps else 1
-        words = f"{cell_name(cell)}: {figure(cell.value)} GB/s"
+        words = f"{cell_name(cell)}: {format_figure(cell.value)} GB/s"
         if ceiling:
             whose = "that the card's own link allows" if self.guessed else "ceiling"
-            words += f", {self.witness.gbps / ceiling:.0%} of the {figure(ceiling * scale)} GB/s {whose}"
+            words += f", {self.witness.gbps / ceiling:.0%} of the {format_figure(ceiling * scale)} GB/s {whose}"
         if self.siblings_gbps and self.ratio < 0.97:
-            words += f"; its siblings reach {figure(self.siblings_gbps * scale)}"
+            words += f"; its siblings reach {format_figure(self.siblings_gbps * scale)}"
         return words + "."
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import BEYOND_ANY_PCIE_GBPS, PEERS, Figure, Kind, Way
-from gpuexplorer.analysis.phrases import cell_name, figure, in_order
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.hardware import family_spec, find_gpu_spec, link_gbps, link_spec
 from gpuexplorer.core.hardware_table import hardware_table
 from gpuexplorer.core.measurement import Convention, Measurement
 from gpuexplorer.core.parts import Gpu, Link, LinkKind
-from gpuexplorer.core.units import MIB, counted, format_bytes
+from gpuexplorer.core.units import MIB, counted, format_bytes, format_figure
 
 _TIMER_SLACK = 1.12  # copies reach 97% of NVLink 2, and two clocks never quite agree
 _MOST_NVLINKS = 18
@@ -35,7 +35,7 @@ def impossible_findings(case: Case, ways: Iterable[Way]) -> Iterator[Finding]:
     _, worst, limit_gbps = max(above, key=lambda each: each[1].gbps / each[2])
     value = worst.cell.value or 0
     most = limit_gbps * value / worst.gbps  # in the figure's own convention
-    evidence = [f"{cell_name(worst.cell)}: {figure(value)} GB/s, and its path can carry {figure(most)}."]
+    evidence = [f"{cell_name(worst.cell)}: {format_figure(value)} GB/s, and its path can carry {format_figure(most)}."]
     yield case.finding(
         "above-ceiling",
         Severity.WARN,
@@ -96,8 +96,8 @@ def collective_findings(case: Case, best: Iterable[Measurement]) -> Iterator[Fin
         ceiling_gbps = min(port.gbps or 0 for gpu in case.gpus if (port := case.paths.fabric_port(gpu)))
         if (value := cell.value or 0) < _SLOW_COLLECTIVE * ceiling_gbps:
             evidence = [
-                f"{cell_name(cell)}: at best {figure(value)} GB/s, at {format_bytes(cell.size_bytes or 0)}. "
-                f"Each GPU's NVLinks carry {figure(ceiling_gbps)} GB/s one way."
+                f"{cell_name(cell)}: at best {format_figure(value)} GB/s, at {format_bytes(cell.size_bytes or 0)}. "
+                f"Each GPU's NVLinks carry {format_figure(ceiling_gbps)} GB/s one way."
             ]
             title = "A collective runs far below the NVLinks' speed"
             yield case.finding("collective-slow", Severity.WARN, [], title, evidence, cells=[cell])
@@ -112,6 +112,6 @@ def stall_findings(case: Case, excused: set[str]) -> Iterator[Finding]:
     direct = (cell for cell in long if cell.unit == "ns" and cell.engine != "staged" and "enqueue" not in cell.probe)
     if cells := [cell for cell in direct if len(gpus := case.gpus_of(cell)) == 2 and excused.isdisjoint(gpus)]:
         worst = max(cells, key=lambda cell: cell.value or 0)
-        evidence = [f"{cell_name(worst)}: {figure((worst.value or 0) / 1000)} us, where a few are usual."]
+        evidence = [f"{cell_name(worst)}: {format_figure((worst.value or 0) / 1000)} us, where a few are usual."]
         subjects = in_order(gpu for cell in cells for gpu in case.gpus_of(cell))
         yield case.finding("p2p-stall", Severity.WARN, subjects, "Peer access stalls", evidence, cells=cells)

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import Kind, Way
-from gpuexplorer.analysis.phrases import figure, listed
+from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.hardware import family_spec, link_gbps
 from gpuexplorer.core.parts import Link, LinkKind
+from gpuexplorer.core.units import format_figure
 
 _SPLIT_SLOT_WIDTH = 8
 _NARROW_UPSTREAM = 0.6  # of the GPU's own link
@@ -112,8 +113,8 @@ def _narrow_upstream(case: Case, link: Link, links: Mapping[str, Link]) -> Findi
         return None
     gpus = [each.b for each in held_back]
     evidence = [
-        f"The link from {link.a} to {link.b} is PCIe {link.generation} x{link.width}: {figure(gbps)} GB/s, "
-        f"against {figure(link_gbps(held_back[0]) or 0)} for the link of {gpus[0]}."
+        f"The link from {link.a} to {link.b} is PCIe {link.generation} x{link.width}: {format_figure(gbps)} GB/s, "
+        f"against {format_figure(link_gbps(held_back[0]) or 0)} for the link of {gpus[0]}."
     ]
     title = f"The uplink of {link.b} holds back {listed(gpus)}"
     return case.finding("pcie-upstream", Severity.WARN, [link.b, *gpus], title, evidence, links=[link])

@@ -7,8 +7,8 @@ from statistics import fmean, median
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import PCIE_PEERS, Kind, Mode, Way, WayKey
-from gpuexplorer.analysis.phrases import figure, in_order, listed
-from gpuexplorer.core.units import counted
+from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.core.units import counted, format_figure
 
 _STAGING_WINS = 0.8  # both directions together
 _STAGING_WINS_ONE_WAY = 0.6
@@ -34,7 +34,8 @@ def slower_than_staging(case: Case, ways: Mapping[WayKey, Way], excused: set[str
         return
     ratio, staged_gbps, worst = min((each for both in losing.values() for each in both), key=lambda each: each[0])
     evidence = [
-        f"{worst.src} to {worst.dst}: {figure(ratio * staged_gbps)} GB/s direct, and {figure(staged_gbps)} GB/s staged."
+        f"{worst.src} to {worst.dst}: {format_figure(ratio * staged_gbps)} GB/s direct, "
+        f"and {format_figure(staged_gbps)} GB/s staged."
     ]
     chosen = [way for both in losing.values() for _, _, way in both]
     if all(way.kind is Kind.FAR for way in chosen):
@@ -82,18 +83,20 @@ def acs_findings(case: Case, ways: Mapping[WayKey, Way], excused: set[str]) -> I
 def _sign(way: Way, farther_gbps: Sequence[float]) -> str | None:
     alone_gbps, share = _rate(way, Mode.ALONE), _duplex_share(way)
     if alone_gbps and share is not None and share < _DUPLEX_HALVED:
-        rates = f"{figure(alone_gbps)} GB/s one way, and only {figure(share * alone_gbps)} each way in duplex"
+        rates = (
+            f"{format_figure(alone_gbps)} GB/s one way, and only {format_figure(share * alone_gbps)} each way in duplex"
+        )
         return f"{way.src} to {way.dst}: {rates}."
     if alone_gbps and farther_gbps and alone_gbps < _NEAREST_SLOWER * (farther := median(farther_gbps)):
-        rates = f"{figure(alone_gbps)} GB/s within one switch, while pairs that cross the CPU reach {figure(farther)}"
-        return f"{way.src} to {way.dst}: {rates}."
+        near = f"{format_figure(alone_gbps)} GB/s within one switch"
+        return f"{way.src} to {way.dst}: {near}, while pairs that cross the CPU reach {format_figure(farther)}."
     return None
 
 
 def _redirecting_ports(case: Case) -> Iterator[tuple[Way, tuple[str, ...]]]:
     """ACS matters only to a GPU that has a peer under the same switch and no NVLink to it."""
     for gpu, conditions in case.conditions.items():
-        top = [hop.dst for hop in case.paths.climb(gpu) if case.is_switch(hop.dst)][-1:]
+        top = [hop.dst for hop in case.paths.climb(gpu) if case.paths.is_pcie_switch(hop.dst)][-1:]
         for other in case.beneath[top[0]] if top and conditions.acs_redirects else ():
             if other != gpu and is_pcie_peer(case, gpu, other):
                 way = Way(gpu, other, Kind.SWITCH, case.paths.direct(gpu, other) or (), None, (gpu, other))

@@ -1,22 +1,22 @@
 """Judging a snapshot against an earlier one, or against the machine that it should be."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.comparison import Change, as_snapshot, compare
-from gpuexplorer.analysis.diagnosis.blame import smallest_cover
+from gpuexplorer.analysis.diagnosis.blame import by_culprit
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode, Way
-from gpuexplorer.analysis.phrases import cell_name, figure, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_figure
 
 Baseline = Snapshot | str | os.PathLike[str]
 Expected = str | os.PathLike[str] | Topology
@@ -107,13 +107,11 @@ def regressions(case: Case, reference: Reference, excused: set[str]) -> Iterator
             or _is_lone(case, each, sizes)
         )
     ]
-    explains: dict[str, set[int]] = defaultdict(set)
-    for at, each in enumerate(real):
-        for gpu in case.gpus_of(each.after) if not _involves_all(case, each) else ():
-            explains[gpu].add(at)
-    groups = [(gpus, [real[at] for at in sorted(items)]) for gpus, items in smallest_cover(explains)]
-    if not groups or len(groups) >= max(2, len(case.gpus) - 1):
-        groups = [([gpu for each in real for gpu in case.gpus_of(each.after)], real)] if real else []
+    groups = by_culprit(
+        real, lambda each: () if _involves_all(case, each) else case.gpus_of(each.after), len(case.gpus)
+    )
+    if real and not groups:
+        groups = [([gpu for each in real for gpu in case.gpus_of(each.after)], real)]
     for gpus, changes in groups:
         yield _regression(case, reference, in_order(gpus), changes)
 
@@ -135,7 +133,7 @@ def _involves_all(case: Case, change: Change) -> bool:
 
 def _regression(case: Case, reference: Reference, gpus: tuple[str, ...], changes: Sequence[Change]) -> Finding:
     worst = max(changes, key=lambda each: each.excess)
-    before, after = figure(worst.before.value or 0), figure(worst.after.value or 0)
+    before, after = format_figure(worst.before.value or 0), format_figure(worst.after.value or 0)
     evidence = [f"{cell_name(worst.after)}: {after} {worst.after.unit}, and {before} in {reference.name}."]
     if len(changes) > 1:
         evidence.append(f"{counted(len(changes), 'cell')} are worse by more than their noise.")

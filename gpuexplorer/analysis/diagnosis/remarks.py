@@ -7,7 +7,8 @@ from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode, Way, WayKey
-from gpuexplorer.analysis.phrases import cell_name, figure, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.core.units import format_figure
 
 _HALF_SPEED = {Kind.HOST: 0.5, Kind.SWITCH: 0.5, Kind.ROOT: 0.5, Kind.UNPLACED: 0.5, Kind.STAGED: 0.45}
 _MODEST_LOCAL_COPY = 0.7
@@ -22,7 +23,8 @@ def remarks(case: Case, sound: Sequence[Judgement]) -> Iterator[Finding]:
     if modest := [each for each in local if each.gbps < _MODEST_LOCAL_COPY * (each.way.ceiling_gbps or 0)]:
         gbps, peak_gbps = modest[0].witness.gbps, 2 * (modest[0].way.ceiling_gbps or 0)
         evidence = [
-            f"{figure(gbps)} GB/s of payload is {figure(2 * gbps)} of traffic; the peak is {figure(peak_gbps)}."
+            f"{format_figure(gbps)} GB/s of payload is {format_figure(2 * gbps)} of traffic; "
+            f"the peak is {format_figure(peak_gbps)}."
         ]
         title = "Local copies move twice their figure, and still leave some of the memory's peak unused"
         yield _remark(case, "local-copy-traffic", modest, title, evidence)
@@ -66,7 +68,9 @@ def numa_findings(case: Case, ways: Mapping[WayKey, Way]) -> Iterator[Finding]:
                 costs.append((1 - far.gbps / near.gbps, gpu, far, near))
     if costs:
         _, _, far, near = max(costs, key=lambda cost: cost[0])
-        evidence = [f"{cell_name(far.cell)}: {figure(far.gbps)} GB/s, and {figure(near.gbps)} with its own node."]
+        evidence = [
+            f"{cell_name(far.cell)}: {format_figure(far.gbps)} GB/s, and {format_figure(near.gbps)} with its own node."
+        ]
         title = f"Host memory on another NUMA node costs {median(cost[0] for cost in costs):.0%}"
         gpus, cells = in_order(cost[1] for cost in costs), (cost[2].cell for cost in costs)
         yield case.finding("numa-penalty", Severity.INFO, gpus, title, evidence, cells=cells)

@@ -10,11 +10,11 @@ from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode
-from gpuexplorer.analysis.phrases import figure, in_order, listed
+from gpuexplorer.analysis.phrases import in_order, listed
 from gpuexplorer.core.hardware import link_gbps
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.parts import Link, LinkKind
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_figure
 
 _SLOW_THEIR_GPUS = ("gpu-busy", "throttled", "pcie-replays", "peer-access-missing")
 _BY_DESIGN_SHARE = 0.3
@@ -151,7 +151,7 @@ def _fitting_links(slow: Sequence[Judgement]) -> Iterator[str]:
     widths = ((generation, width) for generation in (5, 4, 3, 2) for width in (16, 8, 4, 1))
     rates = {each: link_gbps(Link("", "", LinkKind.PCIE, *each)) or 0 for each in widths}
     if fitting := [f"{generation} x{width}" for (generation, width), rate in rates.items() if 0.6 < gbps / rate < 0.92]:
-        yield f"At best {figure(gbps)} GB/s, which is what PCIe {listed(fitting, 'or')} gives."
+        yield f"At best {format_figure(gbps)} GB/s, which is what PCIe {listed(fitting, 'or')} gives."
 
 
 def _worst(slow: Iterable[Judgement]) -> Severity:

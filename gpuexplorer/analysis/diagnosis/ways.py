@@ -172,7 +172,7 @@ def _between_gpus(case: Case, src: str, dst: str, staged: bool) -> tuple[Kind, P
         return Kind.UNPLACED, hops
     if any(hop.kind is LinkKind.CPU for hop in hops):
         return Kind.FAR, hops
-    return Kind.SWITCH if all(case.is_switch(hop.dst) for hop in hops[:-1]) else Kind.ROOT, hops
+    return Kind.SWITCH if all(case.paths.is_pcie_switch(hop.dst) for hop in hops[:-1]) else Kind.ROOT, hops
 
 
 def _recognise_nvlinks(case: Case, ways: list[Way]) -> None:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 from gpuexplorer.core.completion import completed
 from gpuexplorer.core.hardware import working_generation
-from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, LinkKind, NumaNode
+from gpuexplorer.core.parts import Gpu, LinkKind, NumaNode
 from gpuexplorer.core.routes import Paths
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.machines.model.faults import Fault, FaultKind
@@ -64,9 +64,8 @@ class Sites:
         beneath: dict[str, list[Gpu]] = defaultdict(list)
         for gpu in self.topology.gpus:
             for hop in self.paths.climb(gpu.id):
-                part = self.topology.parts[hop.dst]
-                if isinstance(part, Bridge) and part.kind is BridgeKind.PCIE_SWITCH:
-                    beneath[part.id].append(gpu)
+                if self.paths.is_pcie_switch(hop.dst):
+                    beneath[hop.dst].append(gpu)
         return [
             switch
             for switch, gpus in beneath.items()

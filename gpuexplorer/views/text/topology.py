@@ -65,8 +65,7 @@ def _gpu_row(topology: Topology, gpu: Gpu) -> list[str]:
         pcie = _pcie(link.generation, link.width)
         if link.max_generation or link.max_width:
             pcie += f" ({_pcie(link.max_generation, link.max_width)})"
-    nvlinks = sum(link.width or 0 for link in links if link.kind is LinkKind.NVLINK) or None
-    up = nvlinks if gpu.nvlinks_up is None else gpu.nvlinks_up
+    up = topology.nvlinks_up(gpu)
     down = f", {gpu.nvlinks_down} down" if gpu.nvlinks_down else ""
     facts = [gpu.id, gpu.name, _size(gpu.memory_bytes), pcie, None if up is None else f"{up}{down}", gpu.numa_node]
     return ["?" if fact is None else str(fact) for fact in [*facts, gpu.cpu_affinity]]
