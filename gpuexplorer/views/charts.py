@@ -48,6 +48,7 @@ class Chart:
         self.is_curve = len({(cell.src, cell.dst) for cell in self.cells}) < len(self.cells)
         self._has_peers = any(cell.src != cell.dst for cell in self.cells)
         self._routes: dict[int, Route | None] = {}
+        self._digest: Digest | None = None
 
     @property
     def origins(self) -> list[str]:
@@ -56,7 +57,7 @@ class Chart:
     def fill(self, measurement: Measurement) -> int:
         """Put a measurement in its cell's place, and return that place."""
         position = self._positions[measurement.key]
-        self.cells[position] = measurement
+        self.cells[position], self._digest = measurement, None
         return position
 
     def route(self, position: int) -> Route | None:
@@ -105,6 +106,10 @@ class Chart:
         return {x: format_bytes(x) for x in labelled[:: len(labelled) // 6 + 1]}
 
     def digest(self) -> Digest:
+        self._digest = self._digest or self._new_digest()
+        return self._digest
+
+    def _new_digest(self) -> Digest:
         looks = [self.look(position) for position in range(len(self.cells))]
         statuses = {str(look): count for look, count in Counter(looks).items() if look != OFF_SCALE}
         reasons = Counter(cell.reason for cell in self.cells if isinstance(cell, Measurement) and cell.reason)
