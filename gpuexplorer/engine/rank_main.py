@@ -20,6 +20,7 @@ from gpuexplorer.machines.ranks.team import Team
 SERVE, REPORT_TO, STOP = "serve", "report to", "stop"  # any other request names a method of the served object
 
 _STOP_WAIT_S = 2.0
+_DEATH_NOTICE_S = 2.0  # for a dead process to be cleared away, and its keeper to tell of it
 
 
 class _Witness:
@@ -34,13 +35,21 @@ class _Witness:
         self._say_seldom(State.ADVANCED)
 
     def fail(self, error: BaseException) -> NoReturn:
-        self._voice.say(State.LOST, f"failed: {error if isinstance(error, ExplorerError) else repr(error)}")
+        # The first loss gets the blame, and a transfer with a dying rank fails before its death is known.
+        time.sleep(_DEATH_NOTICE_S)
+        self._voice.say(State.LOST, f"failed: {_in_words(error)}")
         os._exit(1)
 
     def _say_seldom(self, state: State) -> None:
         if (now_s := time.monotonic()) - self._said_s[state] >= SIGN_INTERVAL_S:
             self._said_s[state] = now_s
             self._voice.say(state)
+
+
+def _in_words(error: BaseException) -> str:
+    if type(error).__module__ == "mpi4py.MPI":  # its repr is only a number
+        return " ".join(f"MPI says: {error}".split())
+    return str(error) if isinstance(error, ExplorerError) else repr(error)
 
 
 def serve(voice: Voice, keeper: Connection, expected_ranks: int) -> NoReturn:

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from gpuexplorer.drivers.errors import CudaError, UnavailableError
+from gpuexplorer.drivers.mpi import open_mpi
 from gpuexplorer.engine.connection import Connection
 from gpuexplorer.engine.launcher import launch_command, launch_settings
 from gpuexplorer.engine.ranks_machine import RanksMachine
@@ -33,14 +34,15 @@ def marked_processes(mark):
     return [each for each in found if (each.info["environ"] or {}).get(MARK) == mark and each.pid != os.getpid()]
 
 
-def pretending_member(world, gpus=8, mishap=None, victim=1, protocol="host", marker=None):
+def pretending_member(world, gpus=8, mishap=None, victim=1, protocol="host", marker=None, others=None):
     """A rank with a fake GPU, whose messages go through the buffer libraries' host forms.
 
     The victim meets its mishap in an exchange by the protocol of over 64 KiB, unless the marker exists already.
+    `others` is a mishap for the other ranks, at the same step.
     """
     messenger.Messenger.device_of = lambda *_: channels.HOST_DEVICE
-    if mishap and world.rank == victim:
-        _arrange(mishap, protocol, marker)
+    if own := mishap if world.rank == victim else others:
+        _arrange(own, protocol, marker)
     print("a library that prints must not disturb the replies", flush=True)
     cuda = FakeCuda(gpus)
     topology = discover(cuda, UnavailableError("No NVML."), Sysfs(Path("/nonexistent")))
@@ -79,6 +81,8 @@ MISHAPS = {
     "segfault": lambda _: (signal.signal(signal.SIGSEGV, signal.SIG_DFL), os.kill(os.getpid(), signal.SIGSEGV)),
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
     "kill the launched process": _kill_launched_process,
+    "die slowly": lambda _: (time.sleep(0.3), os.kill(os.getpid(), signal.SIGKILL)),
+    "MPI error": lambda _: open_mpi().COMM_WORLD.Send(b"x", 99),
     "exit": lambda _: os._exit(3),
     "bug": lambda _: {}["oops"],
     "stop": lambda _: os.kill(os.getpid(), signal.SIGSTOP),

@@ -99,7 +99,8 @@ def test_under_mpiexec_a_death_is_named_and_the_cells_are_saved(rank, job_mark, 
     _once_saving(tmp_path / "run.json", job_mark, rank)[-1].kill()
     status, output, _ = finish(process)
     sentence = f"Rank {rank} on {platform.node()} was killed by signal 9 (Killed)."
-    assert (status != 0, sentence in output) == (True, True)
+    assert status != 0
+    assert sentence in output
     snapshot = gx.load(tmp_path / "run.json")
     assert (snapshot.measurements[0].status, sentence in snapshot.notes) == ("ok", True)
 

@@ -40,6 +40,23 @@ def test_a_lost_rank_ends_the_run_with_its_name(mishap, victim, job_mark, monkey
         assert again.measurements[0].status == "ok"
 
 
+def _cause_of_failure(**mishaps):
+    with connect(2, gpus=0, victim=1, **mishaps) as machine:
+        return machine.run("rank_halo", size_bytes=1 << 20, **SHORT).measurements[0].reason
+
+
+@pytest.mark.parametrize("consequence", ["MPI error", "bug"])
+def test_a_death_is_blamed_though_a_peer_notices_it_first(consequence):
+    cause = _cause_of_failure(mishap="die slowly", others=consequence)
+    assert cause == f"Rank 1 on {platform.node()} was killed by signal 9 (Killed)."
+
+
+def test_an_mpi_error_is_told_in_words_on_one_line():
+    cause = _cause_of_failure(mishap="MPI error")
+    assert cause.startswith(f"Rank 1 on {platform.node()} failed: MPI says: ")
+    assert ("invalid rank" in cause.lower(), "\n" in cause) == (True, False)
+
+
 def test_a_cuda_fault_costs_one_cell(tmp_path):
     with connect(2, gpus=0, mishap="fault", marker=tmp_path / "met") as machine:
         cells = [cell for cell in machine.run("rank_halo", **SHORT).measurements if cell.series == "host"]
