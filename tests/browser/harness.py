@@ -5,14 +5,14 @@ import os
 import secrets
 import shutil
 import socket
-import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import nbformat
+import psutil
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
@@ -80,14 +80,27 @@ def serve(folder, program):
     places = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "IPYTHONDIR": "ipython"}
     environment = os.environ | {name: str(home / place) for name, place in places.items()} | {"PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-m", program, "--no-browser", f"--port={port}", *arguments]
-    with (home / "log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        _wait_for_port(port, process, home / "log")
+    with listening(command, port, folder, environment, home / "log"):
         yield Server(folder, f"http://127.0.0.1:{port}", token)
+
+
+@contextmanager
+def listening(command, port, folder, environment, log, stop_wait_s=10):
+    """A server's process, once it takes connections. It and its children end with the block."""
+    with log.open("w") as file:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
+    try:
+        _wait_for_port(port, process, log)
+        yield process
     finally:
-        process.terminate()
-        process.wait()
+        if process.poll() is None:
+            family = [process, *process.children(recursive=True)]
+            process.terminate()
+            # JupyterLab now and then hangs on its way out, even with no kernel left.
+            for survivor in psutil.wait_procs(family, stop_wait_s)[1]:
+                with suppress(psutil.NoSuchProcess):
+                    survivor.kill()
+            process.wait()
 
 
 def _wait_for_port(port, process, log):

@@ -5,7 +5,6 @@ With `--all` it goes on through every lesson, shutting each kernel down before t
 
 import secrets
 import socket
-import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
-from tests.browser.harness import PATIENCE_MS, Server, _wait_for_port, chromium
+from tests.browser.harness import PATIENCE_MS, Server, chromium, listening
 from tests.notebooks.lessons import LESSONS
 
 LIMIT_BYTES = 2 * 10**9
@@ -31,14 +30,8 @@ def lab_in(home, environment):
         *("--LabApp.extension_manager=readonly", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"),
     ]
     settings = {"HOME": str(home), "PATH": f"{environment / 'bin'}:/usr/bin:/bin"}
-    with log.open("w") as file:
-        process = subprocess.Popen(command, cwd=home, env=settings, stdout=file, stderr=file)
-    try:
-        _wait_for_port(port, process, log)
-        yield Server(home, f"http://127.0.0.1:{port}", token), psutil.Process(process.pid)
-    finally:
-        process.terminate()
-        process.wait()
+    with listening(command, port, home, settings, log) as process:
+        yield Server(home, f"http://127.0.0.1:{port}", token), process
 
 
 def resident_bytes(server):
