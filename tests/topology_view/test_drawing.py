@@ -177,6 +177,17 @@ def test_unknown_facts_come_with_their_reasons():
     assert "UUID" in unsaid
 
 
+@pytest.mark.parametrize(
+    ("addresses", "words"),
+    [([None], "1 NVSwitch fabric"), (["0000:61:00.0"], "1 NVSwitch"), ([None, None], "2 NVSwitches")],
+)
+def test_a_part_that_stands_for_all_nvswitches_is_not_counted_as_one(addresses, words):
+    switches = tuple(Bridge(f"nvswitch{n}", BridgeKind.NVSWITCH, bus_id=each) for n, each in enumerate(addresses))
+    links = tuple(Link(switch.id, "gpu0", LinkKind.NVLINK, width=6) for switch in switches)
+    overview = topology_payload(Topology((Gpu(0),), bridges=switches, links=links))["machine"]
+    assert dict(overview["rows"])["Others"] == words
+
+
 def test_names_stay_text_in_the_static_image():
     root = ElementTree.fromstring(topology_svg(with_hostile_names()))
     assert {node.tag.partition("}")[2] for node in root.iter()} == {

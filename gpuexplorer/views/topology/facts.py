@@ -8,7 +8,7 @@ from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Part, Topology
 from gpuexplorer.core.units import counted, format_bytes
 from gpuexplorer.views.topology.scene import grouped
-from gpuexplorer.views.topology.section import is_deduced
+from gpuexplorer.views.topology.section import is_deduced, is_nvswitch
 from gpuexplorer.views.topology.wording import KIND_NAMES, LINK_NAMES, kind_of, link_details, part_name, parts_name
 
 Row = tuple[str, str]
@@ -69,16 +69,24 @@ def machine_facts(topology: Topology) -> dict[str, Any]:
     """The card shown while no device is picked."""
     models = Counter(gpu.name or "model unknown" for gpu in topology.gpus)
     hosts = {part.host for part in topology.parts.values()} - {None}
-    others = Counter(kind_of(part) for part in topology.parts.values() if not isinstance(part, Gpu))
     rows = [
         ("GPUs", "; ".join(f"{count} \N{MULTIPLICATION SIGN} {model}" for model, count in models.items()) or "none"),
         ("Hosts", str(len(hosts)) if len(hosts) > 1 else ""),
-        ("Others", ", ".join(counted(count, KIND_NAMES[kind]) for kind, count in others.items())),
+        ("Others", ", ".join(counted(count, noun) for noun, count in _count_others(topology).items())),
         ("Driver", topology.driver_version),
         ("CUDA", topology.cuda_version),
         *(("Note", note) for note in topology.notes),
     ]
     return {"title": "Overview", "rows": [row for row in rows if row[1]], "unknown": []}
+
+
+def _count_others(topology: Topology) -> Counter[str]:
+    """A source that does not tell a host's NVSwitches apart has one part for them all, with no address."""
+    switches = [bridge for bridge in topology.bridges if is_nvswitch(bridge)]
+    in_host = Counter(switch.host for switch in switches)
+    fabrics = {switch.id for switch in switches if in_host[switch.host] == 1 and not switch.bus_id}
+    others = (part for part in topology.parts.values() if not isinstance(part, Gpu))
+    return Counter("NVSwitch fabric" if part.id in fabrics else KIND_NAMES[kind_of(part)] for part in others)
 
 
 def _named(parts: Sequence[Part]) -> str:
