@@ -94,6 +94,15 @@ def test_names_stay_text(page, show):
     assert page.locator("img, a").count() == 0
 
 
+def test_sixteen_gpus_are_drawn_whole_under_their_heatmap(page, show):
+    rows = [f"{src} " + " ".join("N/A" if src == dst else "140.00" for dst in range(16)) for src in range(16)]
+    title = "Running device_to_device_memcpy_read_ce.\nmemcpy CE GPU(row) -> GPU(column) bandwidth (GB/s)"
+    plot = show(gx.parse("\n".join([title, " ".join(map(str, range(16))), *rows, ""])))
+    drawing = page.locator(".gx-topo-scroller")
+    assert drawing.evaluate("node => node.scrollWidth - node.clientWidth") == 0
+    assert drawing.bounding_box()["y"] > plot.bounding_box()["y"] + plot.bounding_box()["height"]
+
+
 def test_it_fits_a_narrow_window_follows_the_system_and_prints_light(page, show):
     page.set_viewport_size({"width": 380, "height": 800})
     page.emulate_media(color_scheme="dark")
