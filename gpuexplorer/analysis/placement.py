@@ -10,9 +10,10 @@ from statistics import fmean
 from typing import TypeVar
 
 from gpuexplorer.analysis.comparison import as_snapshot
-from gpuexplorer.analysis.diagnosis import Severity, diagnose
+from gpuexplorer.analysis.diagnosis import Severity
 from gpuexplorer.analysis.diagnosis.case import Case
-from gpuexplorer.analysis.diagnosis.ways import HOSTS, Mode, gather_ways
+from gpuexplorer.analysis.diagnosis.verdict import diagnose_case
+from gpuexplorer.analysis.diagnosis.ways import HOSTS, Mode, Way, gather_ways
 from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, NumaNode
@@ -76,13 +77,14 @@ class _Scorer:
         self._hosts = [[gpu.index for gpu in gpus] for gpus in hosts]
         self._faults: dict[str, str] = {}
         self._harm: dict[int, int] = defaultdict(int)
-        for finding in diagnose(case.snapshot):
+        ways = gather_ways(case)
+        for finding in diagnose_case(case, ways):
             for gpu in (case.gpus[part] for part in finding.subjects if part in case.gpus):
                 if finding.severity is not Severity.INFO:
                     self._faults.setdefault(gpu.id, finding.title)
                     self._harm[gpu.index] += 3 if finding.severity is Severity.FAIL else 1
         self._rates_gbps: dict[_Pair, float] = {}
-        host_gbps = self._read_rates()
+        host_gbps = self._read_rates(ways.values())
         pairs = [pair for indices in self._hosts for pair in combinations(sorted(indices), 2)]
         self._measured = all(pair in self._rates_gbps for pair in pairs)
         self._nearness = {pair: self._rank(*pair) for pair in pairs}
@@ -110,11 +112,11 @@ class _Scorer:
         if kept := [gpu for gpu in self._faults if gpu in ids]:
             yield f"It cannot avoid {counted(len(kept), 'GPU')} with a finding. {self._faults[kept[0]]}."
 
-    def _read_rates(self) -> dict[int, float]:
+    def _read_rates(self, ways: Iterable[Way]) -> dict[int, float]:
         """A pair's rate is that of its slower direction, by the better of the direct and the staged path."""
         directed: dict[_Pair, float] = defaultdict(float)
         host_gbps: dict[int, float] = {}
-        for way in gather_ways(self._case).values():
+        for way in ways:
             indices = [self._case.gpus[gpu].index for gpu in way.gpus]
             if (best := way.best(Mode.ALONE)) and len(indices) == 2:
                 directed[indices[0], indices[1]] = max(directed[indices[0], indices[1]], best.gbps)

@@ -39,6 +39,10 @@ def diagnose(snapshot: Snapshot, *, baseline: Baseline | None = None, expected: 
     ways = gather_ways(case)
     against = [] if baseline is None else [references.baseline_reference(case, baseline)]
     against += [] if expected is None else [references.model_reference(case, expected, list(ways.values()))]
+    return diagnose_case(case, ways, against)
+
+
+def diagnose_case(case: Case, ways: dict[WayKey, Way], against: Sequence[Reference] = ()) -> Diagnosis:
     judgements = judge(case, ways)
     collectives = limits.large_collectives(case)
 
