@@ -71,10 +71,12 @@ class Topology(Record, frozen=True, dict=True):
             ancestors.append(part_id := parent)
         return ancestors
 
+    def nvlinks_wired(self, part_id: str) -> int:
+        return sum(link.width or 0 for link in self.links_of(part_id) if link.kind is LinkKind.NVLINK)
+
     def nvlinks_up(self, gpu: Gpu) -> int | None:
         """As the GPU reports them, or else as its links add up."""
-        drawn = sum(link.width or 0 for link in self.links_of(gpu.id) if link.kind is LinkKind.NVLINK)
-        return (drawn or None) if gpu.nvlinks_up is None else gpu.nvlinks_up
+        return (self.nvlinks_wired(gpu.id) or None) if gpu.nvlinks_up is None else gpu.nvlinks_up
 
     def nvlinks_between(self, a: str, b: str) -> int:
         """How many NVLinks carry traffic between two parts, directly or through NVSwitches."""

@@ -59,12 +59,15 @@ class Server:
             page.request.delete(f"{self.url}/api/kernels/{kernel['id']}", headers=headers)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def serve(folder, program):
     """`program` is `jupyterlab` or `voila`. It reads and writes no settings outside the folder."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     token, home = secrets.token_hex(16), folder / ".home"
     for plugin, settings in _LAB_SETTINGS.items():
         path = home / "config/lab/user-settings" / f"{plugin}.jupyterlab-settings"

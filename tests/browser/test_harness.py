@@ -1,8 +1,7 @@
 import signal
-import socket
 import sys
 
-from tests.browser.harness import listening
+from tests.browser.harness import free_port, listening
 
 DEAF_SERVER = """
 import signal, socket, sys, time
@@ -13,8 +12,7 @@ with socket.create_server(("127.0.0.1", int(sys.argv[1]))):
 
 
 def test_a_server_that_will_not_stop_is_killed(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-c", DEAF_SERVER, str(port)]
     with listening(command, port, tmp_path, None, tmp_path / "log", stop_wait_s=0.2) as process:
         assert process.poll() is None

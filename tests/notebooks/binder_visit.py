@@ -4,7 +4,6 @@ With `--all` it goes on through every lesson, shutting each kernel down before t
 """
 
 import secrets
-import socket
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
-from tests.browser.harness import PATIENCE_MS, Server, chromium, listening
+from tests.browser.harness import PATIENCE_MS, Server, chromium, free_port, listening
 from tests.notebooks.lessons import LESSONS
 
 LIMIT_BYTES = 2 * 10**9
@@ -21,8 +20,7 @@ NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
 
 @contextmanager
 def lab_in(home, environment):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     token, log = secrets.token_hex(16), home / "log"
     command = [
         *(environment / "bin/jupyter", "lab", "--no-browser", "--allow-root", "--expose-app-in-browser"),

@@ -1,6 +1,7 @@
 """Advice in words. widgets/advice-words.js writes the same."""
 
 from gpuexplorer.analysis.advice.race import TIE
+from gpuexplorer.core.units import format_figure
 
 PATTERN_WORDS = {"pair": "one message", "halo": "halo exchange", "all_reduce": "all-reduce"}
 PLACEMENT_WORDS = {"one_process": "one process", "one_node": "one node", "several_nodes": "several nodes"}
@@ -25,12 +26,12 @@ PROTOCOL_WORDS = {
 def format_time(time_s: float) -> str:
     for name, unit_s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if time_s >= unit_s * 0.9995:
-            return f"{_three_digits(time_s / unit_s)} {name}"
-    return f"{_three_digits(time_s * 1e9)} ns"
+            return f"{format_figure(time_s / unit_s)} {name}"
+    return f"{format_figure(time_s * 1e9)} ns"
 
 
 def format_ratio(ratio: float) -> str:
-    return f"{_three_digits(ratio)}\N{MULTIPLICATION SIGN}"
+    return f"{format_figure(ratio)}\N{MULTIPLICATION SIGN}"
 
 
 def comparison(protocol: str, library: str | None, ruled: str | None, gain: float | None) -> str:
@@ -51,7 +52,3 @@ def against(gain: float) -> str:
     if gain * TIE < 1:
         return f"{format_ratio(1 / gain)} as fast as the recommendation"
     return "about as fast as the recommendation" if gain < TIE else f"{format_ratio(gain)} the recommendation's time"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:.0f}" if value >= 99.95 else f"{value:.3g}"

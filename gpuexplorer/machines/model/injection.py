@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuexplorer.core.ends import end_order, gpu_end
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.hardware import PCIE_WIDTHS, working_generation
-from gpuexplorer.core.parts import Link, LinkKind, Peering
+from gpuexplorer.core.parts import Link, Peering
 from gpuexplorer.core.routes import Paths
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.machines.model.blueprint import Blueprint
@@ -76,7 +76,7 @@ def _as_discovered(before: Topology, after: Topology, old_paths: Paths) -> Topol
     """Bring link counts, peer access, multicast and nvidia-smi's words in line with the NVLinks that are left."""
     paths, gpus = Paths(after), []
     for gpu in after.gpus:
-        if lost := _nvlinks_up(before, gpu.id) - (up := _nvlinks_up(after, gpu.id)):
+        if lost := before.nvlinks_wired(gpu.id) - (up := after.nvlinks_wired(gpu.id)):
             multicast = gpu.multicast if paths.fabric_port(gpu.id) else False
             gpu = replace(gpu, nvlinks_up=up, nvlinks_down=(gpu.nvlinks_down or 0) + lost, multicast=multicast)
         gpus.append(gpu)
@@ -91,10 +91,6 @@ def _as_discovered(before: Topology, after: Topology, old_paths: Paths) -> Topol
     )
     after = replace(after, gpus=tuple(gpus), stated_relations=tuple(words))
     return _without_access(after, is_cut_off, "no NVLink between them is up")
-
-
-def _nvlinks_up(topology: Topology, gpu: str) -> int:
-    return sum(link.width or 0 for link in topology.links_of(gpu) if link.kind is LinkKind.NVLINK)
 
 
 def _redirect(blueprint: Blueprint, fault: Fault, sites: Sites) -> Blueprint:

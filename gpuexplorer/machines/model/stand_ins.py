@@ -23,7 +23,7 @@ _LARGE_BYTES = 32 * MIB
 def stand_in_by_links(topology: Topology, gpu: Gpu) -> GpuSpec:
     """By its architecture, else a C2C link, else its number of NVLinks, else its PCIe generation."""
     links = topology.links_of(gpu.id)
-    nvlinks = sum(link.width or 0 for link in links if link.kind is LinkKind.NVLINK)
+    nvlinks = topology.nvlinks_wired(gpu.id)
     generation = next((working_generation(link) for link in links if link.kind is LinkKind.PCIE), None)
     name = _BY_NVLINKS.get(nvlinks) or _BY_PCIE_GENERATION.get(generation or 0, _LAST_RESORT)
     spec = family_spec(gpu) or find_gpu_spec(_WITH_C2C if any(link.kind is LinkKind.C2C for link in links) else name)
