@@ -48,7 +48,8 @@ class Exported:
         if options.pop("copy", None) or options.pop("dl_device", None) not in (None, self.__dlpack_device__()):
             raise BufferError("This GPU memory is shared in place only.")
         if stream != _NO_ORDERING and (stream or DEFAULT_STREAM) != view.stream:
-            as_gpu(view.memory).follow(view.memory.mark(view.stream), stream or DEFAULT_STREAM)
+            gpu = as_gpu(view.memory)
+            gpu.follow(gpu.mark(view.stream), stream or DEFAULT_STREAM)
         return dlpack.relabel(view.as_numpy().__dlpack__(**options), *self.__dlpack_device__())
 
 

@@ -46,7 +46,7 @@ def start_copy(dst: View, src: View) -> View:
         return dst
     two_streams = both_on_gpus and (dst.memory, dst.stream) != (src.memory, src.stream)
     if two_streams:
-        gpu.follow(src.memory.mark(src.stream), dst.stream)
+        gpu.follow(as_gpu(src.memory).mark(src.stream), dst.stream)
     for dst_address, src_address, box in boxes(dst, src):
         if box.height == box.depth == 1:
             gpu.copy(dst_address, src_address, box.width_bytes, runner.stream)

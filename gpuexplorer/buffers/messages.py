@@ -51,6 +51,11 @@ class Link:
     def irecv(self, address: int, size_bytes: int, source: int, tag: int) -> Piece:
         return Piece(self.comm.Irecv(self.message(address, size_bytes), source, tag), size_bytes)
 
+    def next_size_bytes(self, source: int, tag: int) -> int:
+        """Wait for a message that no receive has matched, and leave it where it is."""
+        self.comm.Probe(source, tag, self.status)
+        return int(self.status.Get_count(self.mpi.BYTE))
+
     def receiving(self, size_bytes: int, operation: Callable[..., bool | None], *arguments: object) -> bool:
         """Run an MPI call that may complete a receive, say whether it did, and insist on the size."""
         try:

@@ -4,12 +4,13 @@ A message is its whole chunks and then a shorter one, empty if need be, so ranks
 """
 
 from collections import deque
+from contextlib import closing
 from functools import partial
 
 from gpuexplorer.buffers.messages import Link, Piece, Request
 from gpuexplorer.buffers.view import View, new_staging
 
-RING_CHUNKS = 3
+RING_CHUNKS = 4  # two with MPI, and two with the copy engine
 
 
 class Pipeline:
@@ -21,42 +22,51 @@ class Pipeline:
     def send(self, link: Link, data: View, dest: int, tag: int) -> None:
         """Blocking calls go round a small ring of chunks, which is quick to pin and stays in the CPU's cache."""
         chunks = self._chunks(data, RING_CHUNKS)
-        copies = deque(_copy(data, host, home, size) for host, home, size in chunks[:RING_CHUNKS])
         waiting = deque(chunks[RING_CHUNKS:])
         sends: deque[Request] = deque()
-        try:
+        with closing(data.memory.copy_queue(data.stream)) as copies:
+            for chunk in chunks[:RING_CHUNKS]:
+                copies.start(*chunk)
             for host, _, size in chunks:
-                data.memory.wait(copies.popleft())
+                copies.finish_oldest()
                 # Posted before the last one ends, so that the receiver never waits for this rank.
-                sends.append(Request(link, [link.isend(host, size, dest, tag)], lambda: None, self._staging))
+                sends.append(self._request(link, [link.isend(host, size, dest, tag)]))
                 if len(sends) > 1:
                     sends.popleft().wait()
                     if waiting:
-                        copies.append(_copy(data, *waiting.popleft()))
+                        copies.start(*waiting.popleft())
             sends.pop().wait()
-        finally:
-            _drain(data, copies)
 
     def recv(self, link: Link, out: View, source: int, tag: int) -> None:
-        copies: deque[int] = deque()
-        try:
-            for host, home, size in self._chunks(out, RING_CHUNKS):
-                if len(copies) == RING_CHUNKS:
-                    out.memory.wait(copies.popleft())
-                link.recv(host, size, source, tag)
-                copies.append(_copy(out, home, host, size))
-        finally:
-            _drain(out, copies)
+        """The next receive is posted early, so that the sender works on while this rank starts a copy."""
+        arriving: deque[Request] = deque()
+        with closing(out.memory.copy_queue(out.stream)) as copies:
+            try:
+                for number, (host, home, size) in enumerate(self._chunks(out, RING_CHUNKS)):
+                    if number >= RING_CHUNKS:
+                        copies.finish_oldest()
+                    # If the sender's message ends here, an early receive would take a part of its next one.
+                    goes_on = size == self._chunk_bytes and link.next_size_bytes(source, tag) == size
+                    piece = link.irecv(host, size, source, tag)._replace(then=partial(copies.start, home, host, size))
+                    arriving.append(self._request(link, [piece]))
+                    while len(arriving) > (1 if goes_on else 0):
+                        arriving[0].wait()
+                        arriving.popleft()
+            finally:
+                for request in arriving:
+                    request.cancel()
 
     def isend(self, link: Link, data: View, dest: int, tag: int) -> Request:
         """Every chunk is with MPI on return, so no peer waits on this rank's next call."""
         chunks = self._chunks(data, len(self._offsets))
-        copies = deque(_copy(data, host, home, size) for host, home, size in chunks)
         pieces = []
-        for host, _, size in chunks:
-            data.memory.wait(copies.popleft())
-            pieces.append(link.isend(host, size, dest, tag))
-        return Request(link, pieces, lambda: None, self._staging)
+        with closing(data.memory.copy_queue(data.stream)) as copies:
+            for chunk in chunks:
+                copies.start(*chunk)
+            for host, _, size in chunks:
+                copies.finish_oldest()
+                pieces.append(link.isend(host, size, dest, tag))
+        return self._request(link, pieces)
 
     def irecv(self, link: Link, out: View, source: int, tag: int) -> Request:
         pieces: list[Piece] = []
@@ -64,6 +74,9 @@ class Pipeline:
             then = partial(out.memory.copy, home, host, size, out.stream) if size else None
             pieces.append(link.irecv(host, size, source, tag)._replace(then=then))
         return Request(link, pieces, out.wait, (self._staging, out))
+
+    def _request(self, link: Link, pieces: list[Piece]) -> Request:
+        return Request(link, pieces, lambda: None, self._staging)
 
     def _chunks(self, view: View, slots: int) -> list[tuple[int, int, int]]:
         """Each chunk's address in staging, its address at home, and its size."""
@@ -75,14 +88,3 @@ class Pipeline:
             (host + offset % ring_bytes, view.address + offset, min(self._chunk_bytes, self._size_bytes - offset))
             for offset in self._offsets
         ]
-
-
-def _copy(view: View, dst: int, src: int, size_bytes: int) -> int:
-    if size_bytes:
-        view.memory.copy(dst, src, size_bytes, view.stream)
-    return view.memory.mark(view.stream)
-
-
-def _drain(view: View, copies: deque[int]) -> None:
-    for event in copies:
-        view.memory.wait(event)

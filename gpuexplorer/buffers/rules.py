@@ -13,7 +13,7 @@ MPI_PROTOCOLS = ("copy_to_host", "pipelined", "direct_gpu")
 COLLECTIVE_PROTOCOLS = ("single_process", "ipc", "nccl", "nvshmem")
 PROTOCOLS = MPI_PROTOCOLS + COLLECTIVE_PROTOCOLS
 ON_HOST = "host"  # advice's name for MPI on host memory as it is
-DEFAULT_CHUNK_BYTES = 8 * MIB  # each chunk costs tens of microseconds; larger ones fall out of the CPU's cache
+DEFAULT_CHUNK_BYTES = 2 * MIB  # each chunk costs tens of microseconds; larger ones fall out of the CPU's cache
 PLACEMENTS = ("one_process", "one_node", "several_nodes")
 
 

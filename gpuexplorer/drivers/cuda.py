@@ -1,10 +1,10 @@
 """CUDA's driver API with plain integers for handles. As in CUDA, calls act on the GPU last given to `use`."""
 
-import ctypes
 import uuid
 
 from cuda.bindings import driver
 
+from gpuexplorer.drivers.cuda_arguments import ipc_handle_bytes, ipc_open_arguments, launch_arguments
 from gpuexplorer.drivers.cuda_calls import call
 from gpuexplorer.drivers.cuda_virtual import VirtualMemory
 from gpuexplorer.drivers.errors import CudaError
@@ -66,13 +66,10 @@ class Cuda:
 
     def export_memory(self, address: int) -> bytes:
         """An IPC handle of a whole allocation, for another process of this node."""
-        exported = call("cuIpcGetMemHandle", address)
-        return ctypes.string_at(exported.getPtr(), driver.CU_IPC_HANDLE_SIZE)
+        return ipc_handle_bytes(call("cuIpcGetMemHandle", address))
 
     def open_memory(self, exported: bytes) -> int:
-        handle = driver.CUipcMemHandle()
-        ctypes.memmove(handle.getPtr(), exported, driver.CU_IPC_HANDLE_SIZE)
-        return int(call("cuIpcOpenMemHandle", handle, driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
+        return int(call("cuIpcOpenMemHandle", *ipc_open_arguments(exported)))
 
     def close_memory(self, address: int) -> None:
         call("cuIpcCloseMemHandle", address)
@@ -134,9 +131,7 @@ class Cuda:
         return {name: int(call("cuModuleGetFunction", module, name.encode())) for name in names}
 
     def launch(self, kernel: int, blocks: int, threads: int, stream: int, *arguments: int) -> None:
-        """Every parameter of our kernels is 64 bits wide."""
-        parameters = arguments, (ctypes.c_ulonglong,) * len(arguments)
-        call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, 0)
+        call("cuLaunchKernel", kernel, *launch_arguments(blocks, threads, stream, arguments))
 
     def _context(self, gpu: int) -> object:
         if gpu not in self._contexts:

@@ -3,7 +3,6 @@
 Every call leaves the caller's current GPU as it was.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -11,6 +10,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuexplorer.drivers.box import Box
+from gpuexplorer.drivers.copy_queue import CopyQueue
+from gpuexplorer.drivers.cuda_arguments import ipc_handle_bytes, ipc_open_arguments, launch_arguments
 from gpuexplorer.drivers.cuda_calls import call
 from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.drivers.nvrtc import cached_cubin
@@ -77,6 +78,10 @@ class GpuMemory:
 
         return run
 
+    def copy_queue(self, stream: int) -> CopyQueue:
+        """For use at once, on this thread: where this GPU is current already, its calls skip making it so."""
+        return CopyQueue(call if int(call("cuCtxGetCurrent")) == int(self._context) else self._call, stream)
+
     def copy_box(self, dst: int, src: int, box: Box, stream: int) -> None:
         request = driver.CUDA_MEMCPY3D()
         request.srcMemoryType = request.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
@@ -99,16 +104,11 @@ class GpuMemory:
         self._call("cuCtxSynchronize")
 
     def mark(self, stream: int) -> int:
-        """A new event after the work queued so far. `wait` or `follow` ends its life."""
+        """A new event after the work queued so far. `follow` ends its life."""
         with self:
             event = call("cuEventCreate", driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
             call("cuEventRecord", event, stream)
         return int(event)
-
-    def wait(self, event: int) -> None:
-        with self:
-            call("cuEventSynchronize", event)
-            call("cuEventDestroy", event)
 
     def follow(self, event: int, stream: int) -> None:
         with self:
@@ -132,17 +132,13 @@ class GpuMemory:
         """A whole allocation, never part of a pool, with the handle by which other processes open it."""
         address = self.allocate(size_bytes)
         try:
-            handle = self._call("cuIpcGetMemHandle", address)
-            return address, ctypes.string_at(handle.getPtr(), driver.CU_IPC_HANDLE_SIZE)
+            return address, ipc_handle_bytes(self._call("cuIpcGetMemHandle", address))
         except CudaError:
             self.free(address)
             raise
 
     def open_shared(self, handle: bytes) -> int:
-        request = driver.CUipcMemHandle()
-        ctypes.memmove(request.getPtr(), handle, len(handle))
-        lazily = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
-        return int(self._call("cuIpcOpenMemHandle", request, lazily))
+        return int(self._call("cuIpcOpenMemHandle", *ipc_open_arguments(handle)))
 
     def withdraw_handle(self, handle: bytes) -> None:
         """A CUDA handle dies with its memory."""
@@ -161,8 +157,7 @@ class GpuMemory:
             self._modules[source] = self._call("cuModuleLoadData", cubin)
         with self:
             kernel = call("cuModuleGetFunction", self._modules[source], name.encode())
-            parameters = arguments, (ctypes.c_ulonglong,) * len(arguments)
-            call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, 0)
+            call("cuLaunchKernel", kernel, *launch_arguments(blocks, threads, stream, arguments))
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

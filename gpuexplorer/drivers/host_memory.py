@@ -1,4 +1,4 @@
-"""The host, answering the calls that a GPU answers. Its work is done at once, so its streams and events are empty."""
+"""The host, answering the calls that a GPU answers. Its work is done at once, so its streams are empty."""
 
 import ctypes
 import mmap
@@ -12,6 +12,15 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.units import format_bytes
 
 _SHARED_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
+
+
+class HostCopyQueue:
+    def start(self, dst: int, src: int, size_bytes: int) -> None:
+        ctypes.memmove(dst, src, size_bytes)
+
+    def finish_oldest(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class HostMemory:
@@ -45,10 +54,8 @@ class HostMemory:
 
     def synchronize_all(self) -> None: ...
 
-    def mark(self, stream: int) -> int:
-        return 0
-
-    def wait(self, event: int) -> None: ...
+    def copy_queue(self, stream: int) -> HostCopyQueue:
+        return HostCopyQueue()
 
     def allocate_shared(self, size_bytes: int) -> tuple[int, bytes]:
         descriptor, path = tempfile.mkstemp(prefix="gpuexplorer-", dir=_SHARED_FOLDER)

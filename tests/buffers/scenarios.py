@@ -86,15 +86,20 @@ def messages(device):
 
 def repeats(device):
     """The same arrays again and again, then others, with and without their GPU being the current one."""
-    with CommunicationBuffer(64, "copy_to_host", device=device) as buffer:
-        arrays = [placed(np.zeros(64, np.uint8), device) for _ in range(2)]
+    _repeats(device, "copy_to_host", 64)
+    _repeats(device, "pipelined", 9 * CHUNK + 1)
+
+
+def _repeats(device, protocol, size):
+    with CommunicationBuffer(size, protocol, device=device, chunk_bytes=CHUNK) as buffer:
+        arrays = [placed(np.zeros(size, np.uint8), device) for _ in range(2)]
         for step, (which, tag) in enumerate([(0, 0)] * 4 + [(1, 0), (1, 0), (1, 1), (0, 1)]):
             with view_of(arrays[0]).memory if step % 2 and device != "host" else nullcontext():
                 if RANK % 2:
                     assert buffer.recv(PARTNER, tag, out=arrays[which]) == PARTNER
-                    assert_array_equal(fetched(arrays[which]), noise(step, 64))
+                    assert_array_equal(fetched(arrays[which]), noise(step, size))
                 else:
-                    arrays[which][...] = noise(step, 64)
+                    arrays[which][...] = noise(step, size)
                     buffer.send(PARTNER, tag, data=arrays[which])
     with pytest.raises(ExplorerError, match="closed"):
         buffer.send(PARTNER, 1, data=arrays[0])
@@ -143,6 +148,26 @@ def wrong_sizes(device):
                     buffer.recv(PARTNER) if blocking else buffer.irecv(PARTNER).wait()
             else:
                 buffer.send(PARTNER)
+
+
+def short_chunks(device):
+    """A pipelined message that ends early is refused, and the message after it arrives whole."""
+    options = {"device": device, "chunk_bytes": CHUNK}
+    size = 6 * CHUNK + 5
+    for short in (0, CHUNK, 2 * CHUNK + 1, 5 * CHUNK, size - 1):
+        with CommunicationBuffer.from_copy(placed(noise(RANK, size), device), "pipelined", **options) as buffer:
+            if RANK % 2:
+                WORLD.Barrier()
+                with pytest.raises(ExplorerError, match=f"^{short % CHUNK} bytes arrived"):
+                    buffer.recv(PARTNER)
+                buffer.recv(PARTNER)
+                assert_array_equal(fetched(buffer.copy_back()), noise(PARTNER, size))
+            else:
+                with CommunicationBuffer(short, "pipelined", **options) as first:
+                    requests = first.isend(PARTNER), buffer.isend(PARTNER)
+                    WORLD.Barrier()
+                    for request in requests:
+                        request.wait()
 
 
 def wrapper(device):

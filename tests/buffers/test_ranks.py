@@ -7,7 +7,7 @@ from tests.buffers.ranks import run_scenarios
 @pytest.mark.parametrize(
     "names",
     [
-        ("default_protocol", "messages", "repeats", "mistakes", "wrong_sizes"),
+        ("default_protocol", "messages", "repeats", "mistakes", "wrong_sizes", "short_chunks"),
         ("wrapper", "halos"),
         ("ipc", "scopes", "disagreements", "absence"),
     ],

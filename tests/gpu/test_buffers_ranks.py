@@ -14,7 +14,7 @@ def test_messages_the_wrapper_and_halos():
 
 
 def test_ipc():
-    print(run_scenarios(2, "gpu", "ipc", "scopes", "disagreements", "wrong_sizes", timeout_s=40))
+    print(run_scenarios(2, "gpu", "ipc", "scopes", "disagreements", "wrong_sizes", "short_chunks", timeout_s=40))
 
 
 @pytest.mark.parametrize("library", ["nccl", "nvshmem"])
