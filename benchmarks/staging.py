@@ -11,6 +11,7 @@ from functools import partial
 
 import cupy
 import cupyx
+import numpy as np
 
 from gpuexplorer.buffers import CommunicationBuffer
 from gpuexplorer.buffers.pipeline import RING_CHUNKS
@@ -53,19 +54,37 @@ def ways_to_send(data: cupy.ndarray, out: cupy.ndarray) -> dict[str, Way]:
         round_trip_s(way)
         if not (out == contents(PEER, data.size)).all():
             WORLD.Abort(2)
-    # The pipeline's own MPI stage: chunks that go round a ring small enough to stay in the CPU's cache.
-    starts = (at % (RING_CHUNKS * DEFAULT_CHUNK_BYTES) for at in range(0, data.size, DEFAULT_CHUNK_BYTES))
-    chunks = [pinned[start : start + DEFAULT_CHUNK_BYTES] for start in starts]
     # A copy alone is followed by an empty message, which hands the turn to the other rank.
     send_nothing, recv_nothing = partial(WORLD.Send, pinned[:0], PEER), partial(WORLD.Recv, pinned[:0], PEER)
-    return ways | {
+    stages: dict[str, Way] = {
         "to host": (lambda: (download(), send_nothing()), recv_nothing),
         "MPI": (partial(WORLD.Send, pinned, PEER), partial(WORLD.Recv, pinned, PEER)),
+        "to GPU": (lambda: (upload(), send_nothing()), recv_nothing),
+    }
+    return ways | stages | (mpi_as_in_a_pipeline(data, pinned) if data.nbytes == SIZES[-1] else {})
+
+
+def mpi_as_in_a_pipeline(data: cupy.ndarray, pinned: np.ndarray) -> dict[str, Way]:
+    """Why a pipeline differs from MPI alone: its ring may stay in cache, and its copies compete for memory."""
+    starts = (at % (RING_CHUNKS * DEFAULT_CHUNK_BYTES) for at in range(0, data.size, DEFAULT_CHUNK_BYTES))
+    chunks = [pinned[start : start + DEFAULT_CHUNK_BYTES] for start in starts]
+    unrelated, scratch = cupyx.empty_pinned(data.size, "uint8"), data.copy()
+    stream = cupy.cuda.get_current_stream()
+
+    def beside(copy: Callable[..., object], move: Callable[..., object]) -> None:
+        copy(unrelated.ctypes.data, scratch.nbytes, stream)
+        move(pinned, PEER)
+        stream.synchronize()
+
+    return {
         "MPI in chunks": (
             lambda: [WORLD.Send(chunk, PEER) for chunk in chunks],
             lambda: [WORLD.Recv(chunk, PEER) for chunk in chunks],
         ),
-        "to GPU": (lambda: (upload(), send_nothing()), recv_nothing),
+        "MPI beside copies": (
+            partial(beside, scratch.data.copy_to_host_async, WORLD.Send),
+            partial(beside, scratch.data.copy_from_host_async, WORLD.Recv),
+        ),
     }
 
 
@@ -85,7 +104,7 @@ def rates_gbps(size_bytes: int) -> dict[str, float]:
     """The median of interleaved round trips, each after one that is not timed."""
     ways = ways_to_send(contents(WORLD.rank, size_bytes), cupy.empty(size_bytes, "uint8"))
     times_s: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(max(7, 128 * MIB // size_bytes)):
+    for _ in range(max(11, 512 * MIB // size_bytes)):
         for name, way in ways.items():
             round_trip_s(way)
             times_s[name].append(round_trip_s(way))
@@ -116,7 +135,6 @@ def main() -> int:
         )
     for name, ratio, least in targets:
         print(f"{name}: {ratio:.3f}, target {least}: {'met' if ratio >= least else 'MISSED'}")
-    print(f"pipelined / MPI in chunks, 256 MiB: {largest['pipelined'] / largest['MPI in chunks']:.3f}")
     return int(any(ratio < least for _, ratio, least in targets))
 
 
