@@ -22,11 +22,11 @@ from gpuexplorer.drivers.mpi import library_name, open_mpi
 WORLD = open_mpi().COMM_WORLD
 PEER = 1 - WORLD.rank
 SIZES = (MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB)
+ALLOCATIONS = 4  # of each way's buffers, so that no figure rests on where one of them happens to lie
 Way = tuple[Callable[[], object], Callable[[], object]]  # how to send, and how to receive
 
 
-def ways_to_send(data: cupy.ndarray, out: cupy.ndarray) -> dict[str, Way]:
-    pinned = cupyx.empty_pinned(data.size, "uint8")
+def copies_through(pinned: np.ndarray, data: cupy.ndarray, out: cupy.ndarray) -> Way:
     stream = cupy.cuda.get_current_stream()
 
     def download() -> None:
@@ -37,15 +37,18 @@ def ways_to_send(data: cupy.ndarray, out: cupy.ndarray) -> dict[str, Way]:
         out.data.copy_from_host_async(pinned.ctypes.data, data.nbytes, stream)
         stream.synchronize()
 
-    def send_by_hand() -> None:
-        download()
-        WORLD.Send(pinned, PEER)
+    return download, upload
 
-    def recv_by_hand() -> None:
-        WORLD.Recv(pinned, PEER)
-        upload()
 
-    ways: dict[str, Way] = {"by hand": (send_by_hand, recv_by_hand)}
+def by_hand(data: cupy.ndarray, out: cupy.ndarray) -> Way:
+    """It has its own pinned buffer, as the library does, which no other way keeps warm in the CPU's cache."""
+    pinned = cupyx.empty_pinned(data.size, "uint8")
+    download, upload = copies_through(pinned, data, out)
+    return lambda: (download(), WORLD.Send(pinned, PEER)), lambda: (WORLD.Recv(pinned, PEER), upload())
+
+
+def ways_to_send(data: cupy.ndarray, out: cupy.ndarray) -> dict[str, Way]:
+    ways = {"by hand": by_hand(data, out)}
     for protocol in ("copy_to_host", "pipelined"):
         buffer = CommunicationBuffer(data.nbytes, protocol)
         ways[protocol] = partial(buffer.send, PEER, data=data), partial(buffer.recv, PEER, out=out)
@@ -54,6 +57,8 @@ def ways_to_send(data: cupy.ndarray, out: cupy.ndarray) -> dict[str, Way]:
         round_trip_s(way)
         if not (out == contents(PEER, data.size)).all():
             WORLD.Abort(2)
+    pinned = cupyx.empty_pinned(data.size, "uint8")
+    download, upload = copies_through(pinned, data, out)
     # A copy alone is followed by an empty message, which hands the turn to the other rank.
     send_nothing, recv_nothing = partial(WORLD.Send, pinned[:0], PEER), partial(WORLD.Recv, pinned[:0], PEER)
     stages: dict[str, Way] = {
@@ -102,9 +107,10 @@ def round_trip_s(way: Way) -> float:
 
 def rates_gbps(size_bytes: int) -> dict[str, float]:
     """The median of interleaved round trips, each after one that is not timed."""
-    ways = ways_to_send(contents(WORLD.rank, size_bytes), cupy.empty(size_bytes, "uint8"))
-    times_s: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(max(11, 512 * MIB // size_bytes)):
+    data, out = contents(WORLD.rank, size_bytes), cupy.empty(size_bytes, "uint8")
+    allocations = [ways_to_send(data, out) for _ in range(ALLOCATIONS)]
+    times_s: dict[str, list[float]] = {name: [] for name in allocations[0]}
+    for ways in allocations * max(3, 256 * MIB // size_bytes):
         for name, way in ways.items():
             round_trip_s(way)
             times_s[name].append(round_trip_s(way))
