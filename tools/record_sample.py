@@ -3,7 +3,7 @@
 import sys
 
 import gpuexplorer as gx
-from gpuexplorer.core.redaction import redacted
+from gpuexplorer.formats.redaction import redacted
 from gpuexplorer.probes.catalogue import default_probes
 from gpuexplorer.probes.lookup import PROBES
 

@@ -30,6 +30,7 @@ _STEADY = (Convention.ONE_WAY, Convention.AGGREGATE, Convention.MULTICAST, Conve
 _PLAIN_EXCESS = 100
 _KEY_COLUMNS = ("probe", "series", "src", "dst", "size_bytes", "step")
 _COLUMNS = [*_KEY_COLUMNS, "unit", "before", "after", "change", "tolerance", "verdict"]
+_WORST_FIRST = (Status.CORRUPT, Status.FAILED, Status.OK, Status.UNSUPPORTED, Status.CANCELLED)
 _BROKEN = (Status.FAILED, Status.CORRUPT, Status.UNSUPPORTED)
 
 
@@ -190,9 +191,22 @@ def as_snapshot(source: object, role: str) -> Snapshot:
     return load(source)
 
 
+def worst_of_repeats(cells: tuple[Measurement, ...]) -> tuple[Measurement, ...]:
+    """One measurement for each cell, so that a better figure never hides a fault."""
+    worst: dict[Hashable, Measurement] = {}
+    for cell in cells:
+        if (earlier := worst.setdefault(cell.key, cell)) is not cell:
+            worst[cell.key] = min(earlier, cell, key=_merit)
+    return cells if len(worst) == len(cells) else tuple(worst.values())
+
+
+def _merit(cell: Measurement) -> tuple[int, float]:
+    return _WORST_FIRST.index(cell.status), (cell.value or 0) * (1 if cell.unit == "GB/s" else -1)
+
+
 def comparable_cells(snapshot: Snapshot) -> dict[Hashable, Measurement]:
     """Cells by what makes them alike. Tools and presets choose different large sizes, so a lone one matches any."""
-    cells = {cell.key: cell for cell in snapshot.measurements if cell.status is not Status.CANCELLED}
+    cells = {cell.key: cell for cell in worst_of_repeats(snapshot.measurements) if cell.status is not Status.CANCELLED}
     sizes = Counter(key[:4] for key in cells)
 
     def is_lone(cell: Measurement) -> bool:

@@ -6,11 +6,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from msgspec.structs import replace
+
 from gpuexplorer.analysis.comparison import as_snapshot, comparable_cells, tolerance
+from gpuexplorer.analysis.diagnosis import Diagnosis, Severity, diagnose
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.measurement import Measurement, Status
+from gpuexplorer.core.measurement import Measurement, ProbeInfo, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted, format_figure
@@ -18,6 +21,7 @@ from gpuexplorer.core.units import counted, format_figure
 Source = Snapshot | str | os.PathLike[str]
 
 FEWEST_NODES = 3
+_WORST_FIRST = ("fail", "warn", "unknown", "pass")
 _MAD_TO_SIGMA = 1.4826
 _SIGMAS = 4
 _BEYOND_CHANCE = 2  # tolerances, for a cell that is alone in being behind
@@ -33,6 +37,9 @@ class Standing(Record, frozen=True, omit_defaults=False):
     cells_behind: int
     cells_compared: int
     evidence: str
+    verdict: str = "unknown"  # its own, which no other node's figures change
+    findings: tuple[str, ...] = ()  # its failures and warnings, or why it has no verdict
+    error: str | None = None  # why its file could not be read
 
 
 @dataclass(frozen=True)
@@ -52,25 +59,47 @@ class _Norm:
 def outliers(nodes: Iterable[Source] | Mapping[str, Source]) -> list[Standing]:
     """Rank snapshots or files of like nodes, the worst first. A cell that a node lacks counts against it."""
     snapshots = _named(nodes)
+    if len(snapshots) < FEWEST_NODES:
+        raise ExplorerError(f"It takes {FEWEST_NODES} nodes to tell which is the odd one. Compare two instead.")
+    ranked = standings(snapshots)
+    if not ranked[0].cells_compared:
+        raise ExplorerError("No cell has a figure on most of these nodes. Run the same probes on each.")
+    return ranked
+
+
+def standings(snapshots: Mapping[str, Snapshot]) -> list[Standing]:
+    """The nodes without a finding set the norm if there are any, so that a faulty majority cannot."""
+    diagnoses = {name: diagnose(snapshot) for name, snapshot in snapshots.items()}
     cells = {name: comparable_cells(snapshot) for name, snapshot in snapshots.items()}
     probes = {probe.name: probe for snapshot in snapshots.values() for probe in snapshot.probes}
+    sound = [own for name, own in cells.items() if diagnoses[name].verdict == "pass"]
+    norms = _norms(sound, probes) or _norms(list(cells.values()), probes)
+    ranked = (_judged(_standing(name, own, norms), diagnoses[name]) for name, own in cells.items())
+    return sorted(
+        ranked, key=lambda each: (-each.shortfall, _WORST_FIRST.index(each.verdict), -each.cells_behind, each.node)
+    )
+
+
+def _judged(standing: Standing, diagnosis: Diagnosis) -> Standing:
+    alarms = [finding.title for finding in diagnosis if finding.severity is not Severity.INFO]
+    return replace(standing, verdict=diagnosis.verdict, findings=tuple(alarms or map(str, diagnosis.undecided)))
+
+
+def _norms(nodes: Sequence[Mapping[Hashable, Measurement]], probes: Mapping[str, ProbeInfo]) -> dict[Hashable, _Norm]:
     across: dict[Hashable, list[Measurement]] = defaultdict(list)
-    for own in cells.values():
+    for own in nodes:
         for key, cell in own.items():
             if cell.value:
                 across[key].append(cell)
     norms = {}
     for key, alike in across.items():
-        if len(alike) * 2 > len(snapshots):
+        if len(alike) * 2 > len(nodes):
             middle = median(values := [cell.value or 0 for cell in alike])
             typical = min(alike, key=lambda cell: abs((cell.value or 0) - middle))
             scatter = _MAD_TO_SIGMA * median(abs(value / middle - 1) for value in values)
             allowed = max(tolerance([typical, typical], probes.get(typical.probe)), _SIGMAS * scatter)
             norms[key] = _Norm(typical, middle, allowed)
-    if not norms:
-        raise ExplorerError("No cell has a figure on most of these nodes. Run the same probes on each.")
-    standings = (_standing(name, own, norms) for name, own in cells.items())
-    return sorted(standings, key=lambda each: (-each.shortfall, -each.cells_behind, each.node))
+    return norms
 
 
 def _named(nodes: Iterable[Source] | Mapping[str, Source]) -> dict[str, Snapshot]:
@@ -78,17 +107,16 @@ def _named(nodes: Iterable[Source] | Mapping[str, Source]) -> dict[str, Snapshot
         named = {str(name): as_snapshot(node, f"Node {name}") for name, node in nodes.items()}
     elif isinstance(nodes, Iterable) and not isinstance(nodes, str):
         loaded = [(node, as_snapshot(node, "Each node")) for node in nodes]
-        names = [_label(node, snapshot) for node, snapshot in loaded]
-        shared = {name for name, count in Counter(names).items() if count > 1}
-        named = {
-            f"{name} #{number}" if name in shared else name: snapshot
-            for number, (name, (_, snapshot)) in enumerate(zip(names, loaded, strict=True), 1)
-        }
+        names = distinct_names([_label(node, snapshot) for node, snapshot in loaded])
+        named = {name: snapshot for name, (_, snapshot) in zip(names, loaded, strict=True)}
     else:
         raise ExplorerError("Give a list of snapshots or files, one for each node.")
-    if len(named) < FEWEST_NODES:
-        raise ExplorerError(f"It takes {FEWEST_NODES} nodes to tell which is the odd one. Compare two instead.")
     return named
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    counts = Counter(names)
+    return [f"{name} #{number}" if counts[name] > 1 else name for number, name in enumerate(names, 1)]
 
 
 def _label(node: Source, snapshot: Snapshot) -> str:
@@ -113,7 +141,7 @@ def _standing(name: str, own: Mapping[Hashable, Measurement], norms: Mapping[Has
         or any(rows_behind[row] * 2 > row_sizes[row] > 2 for row in _rows(norm.typical))
     ]
     if not behind:
-        return Standing(name, False, 0.0, (), 0, len(norms), "Level with the others.")
+        return Standing(name, False, 0.0, (), 0, len(norms), "Level with the others." if norms else "Not compared.")
     shortfall, norm, cell = max(behind, key=lambda each: (each[0], each[2] is not None))
     if cell is None or cell.status is not Status.OK:
         outcome = "missing" if cell is None else f"{cell.status}"

@@ -3,16 +3,17 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from numbers import Integral
 from statistics import fmean
 from typing import TypeVar
 
 from gpuexplorer.analysis.comparison import as_snapshot
-from gpuexplorer.analysis.diagnosis import Severity
+from gpuexplorer.analysis.diagnosis import Severity, diagnose
 from gpuexplorer.analysis.diagnosis.case import Case
-from gpuexplorer.analysis.diagnosis.verdict import diagnose_case
+from gpuexplorer.analysis.diagnosis.checks import check_run
+from gpuexplorer.analysis.diagnosis.codes import CORRUPTION
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Mode, Way, gather_ways
 from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.errors import ExplorerError
@@ -28,6 +29,7 @@ _ALIKE = 0.9  # rates this close count as equal, so that noise decides nothing
 _NEAREST_FIRST = ("PIX", "PXB", "PHB", "NODE", "SYS")
 _CPU_LIST = re.compile(r"[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*")
 _NO_ACCESS_RANK = -10.0
+_CORRUPTION_HARM = 1_000_000  # worse than any number of slow GPUs
 
 _Pair = tuple[int, int]
 Key = TypeVar("Key")
@@ -41,26 +43,34 @@ class GpuChoice(Record, frozen=True, omit_defaults=False):
     numa_nodes: tuple[int, ...]
     nics: tuple[str, ...]  # the nearest to each GPU
     reasons: tuple[str, ...]
+    corruption: str | None  # the finding, if a chosen GPU may deliver wrong data
 
 
 def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
     """Choose GPUs of one host: sound ones first, then those whose slowest pair is fastest, then the closest."""
-    case = Case(as_snapshot(snapshot, "What best_gpus() is given"))
+    return best_visible_gpus(as_snapshot(snapshot, "What best_gpus() is given"), count, ())
+
+
+def best_visible_gpus(snapshot: Snapshot, count: int, visible: Sequence[str]) -> GpuChoice:
+    """`visible` are the entries of CUDA_VISIBLE_DEVICES, if it is set. The choice stays among them."""
+    case = Case(snapshot)
+    names = _visible_names(case, visible)
     hosts: dict[str | None, list[Gpu]] = defaultdict(list)
     for gpu in case.gpus.values():
-        if not gpu.unusable:
+        if not gpu.unusable and (not visible or gpu.id in names):
             hosts[gpu.host].append(gpu)
     most = max(map(len, hosts.values()), default=0)
+    within = " within CUDA_VISIBLE_DEVICES" * bool(visible)
     if not most:
-        raise ExplorerError("This source has no usable GPU to choose from.")
+        raise ExplorerError(f"This source has no usable GPU to choose from{within}.")
     if not isinstance(count, Integral) or isinstance(count, bool) or not 1 <= count <= most:
-        raise ExplorerError(f"Choose from 1 to {most} GPUs, which is the most usable ones in a host; not {count!r}.")
+        raise ExplorerError(f"Choose from 1 to {most} GPUs, the usable ones of a host{within}; not {count!r}.")
     scorer = _Scorer(case, [gpus for gpus in hosts.values() if len(gpus) >= count])
     chosen = [case.topology.gpu(index) for index in sorted(scorer.best(int(count)))]
     return GpuChoice(
         gpus=tuple(gpu.index for gpu in chosen),
         host=chosen[0].host,
-        environment=_environment(case, chosen),
+        environment=_environment(case, chosen, names),
         cpus=format_cpus(set().union(*(_cpus_beside(case, gpu) for gpu in chosen))) or None,
         # Across hosts the nodes are renumbered, and a source that gives no affinity has only guessed them.
         numa_nodes=tuple(sorted({gpu.numa_node for gpu in chosen if gpu.numa_node is not None}))
@@ -68,6 +78,7 @@ def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
         else (),
         nics=tuple(_nearest_nics(case.stated, chosen)),
         reasons=tuple(scorer.reasons(chosen)),
+        corruption=next((scorer.corrupting[gpu.id] for gpu in chosen if gpu.id in scorer.corrupting), None),
     )
 
 
@@ -77,12 +88,18 @@ class _Scorer:
         self._hosts = [[gpu.index for gpu in gpus] for gpus in hosts]
         self._faults: dict[str, str] = {}
         self._harm: dict[int, int] = defaultdict(int)
+        self.corrupting: dict[str, str] = {}
         ways = gather_ways(case)
-        for finding in diagnose_case(case, ways):
+        for finding in diagnose(case.snapshot) if case.snapshot.readings else check_run(case, ways).findings:
+            corrupt = finding.code in CORRUPTION
+            if corrupt:  # a collective's wrong data names no GPU, so it may be any
+                self.corrupting |= dict.fromkeys(finding.subjects or case.gpus, finding.title)
             for gpu in (case.gpus[part] for part in finding.subjects if part in case.gpus):
                 if finding.severity is not Severity.INFO:
                     self._faults.setdefault(gpu.id, finding.title)
-                    self._harm[gpu.index] += 3 if finding.severity is Severity.FAIL else 1
+                    self._harm[gpu.index] += (
+                        _CORRUPTION_HARM if corrupt else 3 if finding.severity is Severity.FAIL else 1
+                    )
         self._rates_gbps: dict[_Pair, float] = {}
         host_gbps = self._read_rates(ways.values())
         pairs = [pair for indices in self._hosts for pair in combinations(sorted(indices), 2)]
@@ -180,15 +197,38 @@ def _distance(word: str | None) -> int:
     return _NEAREST_FIRST.index(word) if word in _NEAREST_FIRST else len(_NEAREST_FIRST)
 
 
-def _environment(case: Case, chosen: Sequence[Gpu]) -> dict[str, str]:
+def _visible_names(case: Case, visible: Sequence[str]) -> dict[str, str]:
+    """The entry of CUDA_VISIBLE_DEVICES for each GPU that has one."""
+    gpus = list(case.gpus.values())
+    uuids = {gpu.id: entry for gpu in gpus for entry in visible if "-" in entry and (gpu.uuid or "").startswith(entry)}
+    if len(uuids) == len(visible):
+        return uuids
+    if case.stated.gpus_hidden:  # the run had a selection of its own, and its GPUs are numbered by that
+        usable = [gpu.id for gpu in gpus if not gpu.unusable]
+        if len(usable) != len(visible):
+            raise ExplorerError(
+                f"The run saw {counted(len(usable), 'GPU')} of its machine, and CUDA_VISIBLE_DEVICES names "
+                f"{len(visible)}, so they cannot be matched. Unset it, or give no file to measure those."
+            )
+        return dict(zip(usable, visible, strict=True))
+    return uuids | {gpu.id: number for gpu in gpus if (number := str(_bus_order(case, gpu))) in visible}
+
+
+def _bus_order(case: Case, gpu: Gpu) -> int:
+    neighbours = [each for each in case.gpus.values() if each.host == gpu.host]
+    if all(each.bus_id for each in neighbours):
+        neighbours.sort(key=lambda each: each.bus_id or "")
+    return [each.id for each in neighbours].index(gpu.id)
+
+
+def _environment(case: Case, chosen: Sequence[Gpu], names: Mapping[str, str]) -> dict[str, str]:
     """UUIDs hold whatever was hidden or reordered. Numbers are given in bus order, which nvidia-smi uses too."""
     if all(gpu.uuid and gpu.uuid.startswith(("GPU-", "MIG-")) and not gpu.mig for gpu in chosen):
         return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid or "" for gpu in chosen)}
-    neighbours = [gpu for gpu in case.gpus.values() if gpu.host == chosen[0].host]
-    if all(gpu.bus_id for gpu in neighbours):
-        neighbours.sort(key=lambda gpu: gpu.bus_id or "")
-    numbers = ",".join(str(number) for number, gpu in enumerate(neighbours) if gpu in chosen)
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers}
+    if names and case.stated.gpus_hidden:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(names[gpu.id] for gpu in chosen)}
+    numbers = sorted(_bus_order(case, gpu) for gpu in chosen)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers))}
 
 
 def _cpus_beside(case: Case, gpu: Gpu) -> set[int]:

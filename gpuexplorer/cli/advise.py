@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, show, stdout
+from gpuexplorer.cli.streams import write_bytes
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, show, stderr, stdout
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.views.text.tables import plain
 
 if TYPE_CHECKING:
     from gpuexplorer.core.snapshot import Snapshot
@@ -64,9 +66,11 @@ def advise(
         osu_placement=osu_placement,
     )
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(advice)).decode())
+        write_bytes(msgspec.json.format(msgspec.json.encode(advice)) + b"\n")
         return
-    if not snippet:
+    if snippet:
+        show(stderr(), (plain(f"Warning: {each}", "red") for each in advice.warnings))
+    else:
         show(stdout(), [*advice_text(advice), ""])
     print(advice.snippet, end="")
 
@@ -83,5 +87,5 @@ def _snapshot(files: list[str] | None, machine: str | None, faults: list[str] | 
         return load_arguments(files)
     with open_connection(machine, faults or ()) as connection:
         if faults:
-            return connection.run(*PROBE_OF_PATTERN.values(), preset="full")
+            return connection.run(*PROBE_OF_PATTERN.values(), "device_to_device_memcpy_write_ce", preset="full")
         return Snapshot(connection.topology, sources=(Source(connection.origin, connection.label, "gpuexplorer"),))

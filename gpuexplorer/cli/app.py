@@ -1,6 +1,7 @@
-"""The `gpuexplorer` command. Exit status: 0 fine, 1 a check or a measurement failed, 2 unusable input."""
+"""The `gpuexplorer` command. Exit status: 0 fine, 1 a check or a measurement failed, 2 any other error."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -15,10 +16,14 @@ from gpuexplorer.cli.listing import list_probes
 from gpuexplorer.cli.pick import pick
 from gpuexplorer.cli.report import report
 from gpuexplorer.cli.run import run
+from gpuexplorer.cli.signals import interruptible, received
+from gpuexplorer.cli.streams import guarded_streams
 from gpuexplorer.cli.terminal import stderr
 from gpuexplorer.cli.topo import topo
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.views.text.tables import plain
+
+_INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,8 +59,27 @@ def _root(
 
 
 def main() -> None:
+    with guarded_streams(), interruptible():
+        status = _status()
+        # As a shell reports it. A fault that was found before the signal still counts.
+        sys.exit(128 + received[0] if received and status != 1 else status)
+
+
+def _status() -> str | int | None:
     try:
-        app(prog_name="gpuexplorer")
+        try:
+            app(prog_name="gpuexplorer")
+            return 0
+        except SystemExit as ended:
+            sys.stdout.flush()
+            return ended.code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except ExplorerError as error:
-        stderr().print(plain(f"gpuexplorer: {error}", "red"), soft_wrap=True)
-        sys.exit(2)
+        message = str(error)
+    except Exception as error:  # Python's own status would be 1, which says that the machine is bad
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"Internal error, which says nothing of the machine: {error!r} at {place.filename}:{place.lineno}."
+    for at, line in enumerate(message.split("\n")):
+        stderr().print(plain(f"{'  ' if at else 'gpuexplorer: '}{line}", "red"), soft_wrap=True)
+    return 2

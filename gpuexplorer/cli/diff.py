@@ -1,12 +1,16 @@
 """`gpuexplorer diff`."""
 
-import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuexplorer.cli.streams import write_bytes
 from gpuexplorer.cli.terminal import show, stdout
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.units import counted
+
+if TYPE_CHECKING:
+    from gpuexplorer.analysis.outliers import Standing
 
 
 def diff(
@@ -14,13 +18,14 @@ def diff(
         list[str], typer.Argument(metavar="A B [MORE]...", help="Runs or other tools' output; - is standard input.")
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if B is worse, or a node is an outlier.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 if B is worse, or a node is an outlier or has a finding.")
+    ] = False,
 ) -> None:
-    """Show how B differs from A. With three or more files, one for each node, rank the outliers."""
+    """Show how B differs from A. With three or more files, one for each node, judge and rank them."""
     import msgspec
 
     from gpuexplorer.analysis.comparison import compare
-    from gpuexplorer.analysis.outliers import outliers
     from gpuexplorer.formats.loading import load_arguments
     from gpuexplorer.views.text.verdicts import comparison_lines, standing_lines
 
@@ -28,18 +33,36 @@ def diff(
         raise ExplorerError("Give two files to compare, or three or more to rank.")
     if files.count("-") > 1:
         raise ExplorerError("Standard input can be read only once, so give `-` once.")
-    console = stdout()
+    console, unreadable = stdout(), 0
     if len(files) > 2:
-        standings = outliers({file: load_arguments([file]) for file in files})
-        content, lines = msgspec.json.encode(standings), standing_lines(standings)
-        worse = any(each.outlier for each in standings)
+        nodes, incomplete = _standings(files)
+        content, lines = msgspec.json.encode(nodes), standing_lines(nodes)
+        worse = incomplete or any(each.outlier or each.verdict in ("fail", "warn") for each in nodes)
+        unreadable = sum(bool(each.error) for each in nodes)
     else:
         comparison = compare(load_arguments(files[:1]), load_arguments(files[1:]))
         content, lines = comparison.to_json() if as_json else b"", comparison_lines(comparison, console.width)
-        worse = bool(comparison.worse or comparison.only_before) or not comparison.changes
+        worse = bool(comparison.worse or comparison.only_before or comparison.after.gaps) or not comparison.changes
     if as_json:
-        sys.stdout.write(content.decode() + "\n")
+        write_bytes(content + b"\n")
     else:
         show(console, lines)
     if strict and worse:
         raise typer.Exit(1)
+    if unreadable:
+        raise ExplorerError(f"{counted(unreadable, 'file')} could not be read.")
+
+
+def _standings(files: list[str]) -> tuple[list["Standing"], bool]:
+    """Every file has one, read or not. With them, whether some node's run is not whole."""
+    from gpuexplorer.analysis.outliers import Standing, distinct_names, standings
+    from gpuexplorer.formats.loading import load_arguments
+
+    snapshots, unreadable = {}, []
+    for name, file in zip(distinct_names(files), files, strict=True):
+        try:
+            snapshots[name] = load_arguments([file])
+        except ExplorerError as error:
+            unreadable.append(Standing(name, False, 0.0, (), 0, 0, "Not compared.", error=str(error)))
+    incomplete = any(snapshot.gaps or snapshot.was_stopped for snapshot in snapshots.values())
+    return [*standings(snapshots), *unreadable], incomplete

@@ -1,13 +1,14 @@
 """`gpuexplorer import`: other tools' output, as a snapshot or another format."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gpuexplorer.core.files import refuse_to_replace_input
-from gpuexplorer.core.units import counted
-from gpuexplorer.formats.exports import ExportFormat, export, rendered
+from gpuexplorer.cli.output import Output
+from gpuexplorer.core.units import counted, one_line
+from gpuexplorer.formats.exports import ExportFormat
 
 
 def import_files(
@@ -16,22 +17,22 @@ def import_files(
         Path | None, typer.Option("--output", "-o", help="The file to write; - is standard output.")
     ] = None,
     format: Annotated[
-        ExportFormat | None, typer.Option(help="What to write. By default CSV for a .csv file, else a snapshot.")
+        ExportFormat | None,
+        typer.Option(help="What to write. By default what the file's ending says, else a snapshot."),
     ] = None,
 ) -> None:
     """Read other tools' output, or saved runs, as one machine."""
     from gpuexplorer.formats.loading import load_arguments
 
-    to_stdout = str(output) == "-" or (output is None and format is not None)
+    output = output or (Path("-") if format else None)
+    target = Output(output, files, format=format) if output else None
+    to_stdout = bool(target and target.is_stdout)
     snapshot = load_arguments(files)
-    if to_stdout:
-        typer.echo(rendered(snapshot, format or ExportFormat.SNAPSHOT), nl=False)
-    elif output is not None:
-        refuse_to_replace_input(output, files)
-        export(snapshot, output, format)
+    if target:
+        target.write(snapshot)
 
     tools = ", ".join(dict.fromkeys(source.tool for source in snapshot.sources))
     counts = f"{counted(len(snapshot.topology.gpus), 'GPU')}, {counted(len(snapshot.measurements), 'measurement')}"
     ending = "" if to_stdout else f" Wrote {output}." if output else " Add -o FILE to save them."
     for line in (*(f"Warning: {note}" for note in snapshot.notes), f"Read {tools}: {counts}.{ending}"):
-        typer.echo("".join(filter(str.isprintable, line)), err=True)
+        print(one_line(line), file=sys.stderr)

@@ -17,5 +17,6 @@ def list_probes() -> None:
         theirs = probe.name in CATALOGUE and CATALOGUE[probe.name].nvbandwidth
         console.print(plain(probe.name, "bold") + plain("" if theirs else "  (not in nvbandwidth)", "dim"))
         console.print(plain(f"    {describe(probe).description}"), soft_wrap=True)
-    console.print(plain(f"\nModels, for --machine: {', '.join(model_names())}"))
+    console.print()
+    console.print(plain(f"Models, for --machine: {', '.join(model_names())}"))
     console.print(plain(f"Sample recordings, for gx.sample(): {', '.join(sample_names())}"))

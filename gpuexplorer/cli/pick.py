@@ -1,11 +1,14 @@
 """`gpuexplorer pick`."""
 
+import os
 import shlex
 from typing import Annotated
 
 import typer
 
-from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine
+from gpuexplorer.cli.signals import received
+from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, stderr
+from gpuexplorer.core.units import counted
 from gpuexplorer.views.text.tables import plain
 
 
@@ -16,12 +19,21 @@ def pick(
     faults: FaultsOption = None,
 ) -> None:
     """Choose the best GPUs for a job, as lines for a shell. With no file, measure this machine."""
-    from gpuexplorer.analysis.placement import best_gpus
-    from gpuexplorer.cli.check import measure_for_check
+    from gpuexplorer.analysis.diagnosis.references import References
+    from gpuexplorer.analysis.placement import best_visible_gpus
+    from gpuexplorer.cli.check import measured
     from gpuexplorer.formats.loading import load_arguments
 
     refuse_files_with_machine(files, machine, faults)
-    choice = best_gpus(load_arguments(files) if files else measure_for_check(machine, faults or []), count)
+    snapshot = load_arguments(files) if files else measured(machine, faults, References())
+    if received:  # a choice from part of the figures may include a bad GPU
+        raise typer.Exit
+    visible = [entry for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if (entry := each.strip())]
+    choice = best_visible_gpus(snapshot, count, visible)
+    if choice.corruption:
+        message = f"gpuexplorer: Any choice of {counted(count, 'GPU')} would corrupt data. {choice.corruption}."
+        stderr().print(plain(message, "red"), soft_wrap=True)
+        raise typer.Exit(1)
     where = f" of {choice.host}" if choice.host else ""
     remarks = [f"GPUs {', '.join(map(str, choice.gpus))}{where}.", *choice.reasons]
     if choice.cpus:

@@ -1,7 +1,6 @@
 """`gpuexplorer run`."""
 
 import re
-import signal
 import time
 import warnings
 from contextlib import ExitStack, suppress
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuexplorer.cli.job import join_job
+from gpuexplorer.cli.output import Output
 from gpuexplorer.cli.terminal import (
     AloneOption,
     FaultsOption,
@@ -22,7 +22,6 @@ from gpuexplorer.cli.terminal import (
     stdout,
 )
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.files import require_writable
 from gpuexplorer.core.units import parse_bytes
 from gpuexplorer.views.text.tables import plain
 
@@ -55,7 +54,9 @@ def run(
     ranks: RanksOption = None,
     launcher: LauncherOption = None,
     alone: AloneOption = False,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the snapshot, or a .csv table.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save it: .json, .csv, .html, .md, or - for stdout.")
+    ] = None,
 ) -> None:
     """Measure the named probes, or all that suit the machine."""
     from gpuexplorer.engine.connection import open_connection
@@ -68,11 +69,8 @@ def run(
         names = [*(tests or []), *(name for prefix in prefixes or [] for name in names_with_prefix(prefix))]
         find_probes(names)
         size_bytes, chosen_gpus = None if size is None else parse_bytes(size), _parse_gpus(gpus)
-        if output:
-            require_writable(output)
+        target = Output(output, [machine]) if output else None
         connection = surrounding or opened.enter_context(open_connection(machine, faults or (), ranks, launcher))
-        if connection.topology.ranks:  # how launchers and schedulers warn of the end
-            opened.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         started = connection.start(
             *names,
             preset=preset,
@@ -83,24 +81,27 @@ def run(
             gpus=chosen_gpus,
         )
         # Before closing: a launcher kills the rest of a job, this process too, when one of its ranks ends badly.
-        _deliver(_watch(started, output if surrounding else None), output)
+        _deliver(_watch(started, target if surrounding and target and not target.is_stdout else None), target)
 
 
-def _deliver(snapshot: "Snapshot", output: Path | None) -> None:
+def _deliver(snapshot: "Snapshot", target: Output | None) -> None:
     from gpuexplorer.core.measurement import Status
-    from gpuexplorer.formats.exports import export
     from gpuexplorer.views.text.results import results
 
-    console = stdout()
+    console = stdout(taken=bool(target and target.is_stdout))
     # Saved first, so that a closed pipe loses nothing; shown even if saving fails.
     try:
-        if output:
-            export(snapshot, output)
+        if target:
+            target.write(snapshot)
     finally:
         show(console, [plain(_heading(snapshot), "bold"), "", *results(snapshot, console.width)])
     statuses = {measurement.status for measurement in snapshot.measurements}
-    if Status.OK not in statuses or statuses - {Status.OK, Status.UNSUPPORTED}:
+    if statuses & {Status.FAILED, Status.CORRUPT}:
         raise typer.Exit(1)
+    if Status.OK not in statuses and not snapshot.was_stopped:
+        if any(gpu.unusable for gpu in snapshot.topology.gpus):
+            raise typer.Exit(1)
+        raise ExplorerError("Nothing was measured: this machine supports none of these probes.")
 
 
 def _parse_gpus(text: str | None) -> list[int] | None:
@@ -111,11 +112,9 @@ def _parse_gpus(text: str | None) -> list[int] | None:
     return [int(number) for number in text.split(",")]
 
 
-def _watch(started: "Run", checkpoint: Path | None) -> "Snapshot":
+def _watch(started: "Run", checkpoint: Output | None) -> "Snapshot":
     """Show the progress. The finished cells are kept in `checkpoint` meanwhile, in case this process is killed."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    from gpuexplorer.formats.exports import export
 
     console, saved_s = stderr(), time.monotonic()
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
@@ -126,18 +125,12 @@ def _watch(started: "Run", checkpoint: Path | None) -> "Snapshot":
                 progress.update(task, advance=1, description=cell.probe)
                 if checkpoint and time.monotonic() - saved_s > _CHECKPOINT_INTERVAL_S:
                     with suppress(ExplorerError):  # the last save reports it
-                        export(_unfinished(started.snapshot()), checkpoint)
+                        checkpoint.write(started.snapshot())
                     saved_s = time.monotonic()
     except KeyboardInterrupt:
         started.cancel()
     with warnings.catch_warnings(action="ignore"):  # the snapshot's own note tells of an interrupt
         return started.result()
-
-
-def _unfinished(snapshot: "Snapshot") -> "Snapshot":
-    from msgspec.structs import replace
-
-    return replace(snapshot, notes=(*snapshot.notes, "This was saved before the run had ended."))
 
 
 def _heading(snapshot: "Snapshot") -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 from rich.console import Console, RenderableType
+from rich.text import Text
 
 from gpuexplorer.core.errors import ExplorerError
 
@@ -34,8 +35,9 @@ def refuse_files_with_machine(files: list[str] | None, machine: str | None, faul
         raise ExplorerError("Give files or --machine, not both.")
 
 
-def stdout() -> Console:
-    console = Console()
+def stdout(*, taken: bool = False) -> Console:
+    """Where a command talks: standard error, if standard output is `taken` by a file's contents."""
+    console = Console(stderr=taken)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     return console
@@ -47,4 +49,5 @@ def stderr() -> Console:
 
 def show(console: Console, renderables: Iterable[RenderableType]) -> None:
     for renderable in renderables:
-        console.print(renderable)
+        # In a pipe a line stays whole, so that no part of it is taken for a line of its own.
+        console.print(renderable, soft_wrap=isinstance(renderable, Text) and not console.is_terminal)

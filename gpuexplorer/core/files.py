@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 from gpuexplorer.core.errors import ExplorerError
@@ -41,13 +40,6 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         raise ExplorerError(f"Cannot write {path}: it is a folder.")
     if not given.exists() and not os.access(given.parent, os.W_OK):
         raise ExplorerError(f"Cannot write {path}: its folder is missing or read-only.")
-
-
-def refuse_to_replace_input(output: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
-    """An input of `-` is standard input."""
-    target, files = output.expanduser(), (Path(each).expanduser() for each in inputs if str(each) != "-")
-    if target.exists() and any(file.exists() and file.samefile(target) for file in files):
-        raise ExplorerError(f"The output {output} is also an input, which would be lost. Choose another name.")
 
 
 def shipped_folder(name: str) -> Path:

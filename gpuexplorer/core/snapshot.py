@@ -2,13 +2,14 @@
 
 import os
 from collections import Counter
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.files import write_atomically
-from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo
+from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo, Status
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted
@@ -52,6 +53,30 @@ class Source(Record, frozen=True):
     created: str | None = None  # ISO 8601, UTC
     duration_s: float | None = None
     options: dict[str, str | int | tuple[int, ...]] = {}  # noqa: RUF012 - msgspec copies it. Arguments of run().
+    host: str | None = None  # the label that a launcher put before its lines, where one text held several
+    gaps: tuple[str, ...] = ()  # why it is not whole, each of which rules out a pass
+
+
+class ReadingKind(IntEnum):
+    """Kinds of input, in the order of their claim to number the GPUs and to draw the graph."""
+
+    SNAPSHOT = 0
+    DEVICE_TREE = 1  # hwloc and NCCL XML
+    NVIDIA_SMI = 2
+    BENCHMARK = 3  # numbered by CUDA or by rank
+
+
+class Reading(Record, frozen=True):
+    """One output of one tool, or one saved run."""
+
+    kind: ReadingKind
+    snapshot: "Snapshot"
+    file: str = ""
+
+    @property
+    def title(self) -> str:
+        """Tells this output from another in the same paste."""
+        return self.file + next((f" ({source.tool})" for source in self.snapshot.sources), "")
 
 
 class Snapshot(Record, frozen=True):
@@ -63,11 +88,20 @@ class Snapshot(Record, frozen=True):
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()  # warnings for the reader, such as a table that was cut off
     conditions: tuple[Conditions, ...] = ()
+    readings: tuple[Reading, ...] = ()  # what it was merged from, if that was several runs, which are judged apart
 
     @property
     def origins(self) -> tuple[Origin, ...]:
         found = {source.origin for source in self.sources} | {each.origin for each in self.measurements}
         return tuple(origin for origin in Origin if origin in found)
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(gap for source in self.sources for gap in source.gaps))
+
+    @property
+    def was_stopped(self) -> bool:
+        return any(cell.status is Status.CANCELLED for cell in self.measurements)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per measurement. An unknown number is NaN."""
@@ -83,7 +117,8 @@ class Snapshot(Record, frozen=True):
 
     def to_json(self) -> bytes:
         """The contents of a snapshot file."""
-        return msgspec.json.encode({"format": FORMAT_NAME, "version": FORMAT_VERSION, **msgspec.structs.asdict(self)})
+        fields = {name: value for name, value in msgspec.structs.asdict(self).items() if value or name != "readings"}
+        return msgspec.json.encode({"format": FORMAT_NAME, "version": FORMAT_VERSION, **fields})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON. An earlier file there is replaced whole or not at all."""

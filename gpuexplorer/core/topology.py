@@ -29,6 +29,7 @@ class Topology(Record, frozen=True, dict=True):
     cuda_version: str | None = None
     notes: tuple[str, ...] = ()
     ranks: tuple[Rank, ...] = ()  # of an MPI job
+    gpus_hidden: bool | None = None  # whether the source was given only some of the machine's GPUs
 
     def relation(self, a: int | str, b: int | str) -> str | None:
         """nvidia-smi's word for how two GPUs or NICs connect (`NV2`, `PIX`, ... `SYS`), or None if unknown."""

@@ -27,6 +27,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
+def one_line(text: str) -> str:
+    """Text that can neither start a line of its own nor steer a terminal."""
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def parse_bytes(text: str) -> int:
     """Read `64MiB`, `64 M` or `4096`. `MB` is refused, because tools disagree on what it means."""
     match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(?:ib)?|b)?\s*", text, re.IGNORECASE)

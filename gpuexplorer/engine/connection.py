@@ -3,12 +3,12 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.measurement import Cell, Origin
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted
@@ -85,6 +85,11 @@ class Connection:
         """Like `run`, in the background."""
         return self._start(probes, RunOptions(preset, size_bytes, samples, loops, statistic, gpu_indices(gpus)))
 
+    def start_again(self, cells: Sequence[Cell], budget_ms: int) -> Run:
+        """Measure these cells of a quick run again, sampling each experiment for so long."""
+        names = tuple(dict.fromkeys(cell.probe for cell in cells))
+        return self._start(names, RunOptions(budget_ms=budget_ms), {cell.key for cell in cells})
+
     def close(self) -> None:
         with self._starting:
             self._closed = True
@@ -102,14 +107,14 @@ class Connection:
         state = "closed" if self._closed else self.no_gpu_reason or counted(len(self.topology.gpus), "GPU")
         return f"<Connection to {self.label} ({self.origin}): {state}>"
 
-    def _start(self, names: tuple[str, ...], options: RunOptions) -> Run:
+    def _start(self, names: tuple[str, ...], options: RunOptions, only: Container[object] | None = None) -> Run:
         probes = find_probes(names) or self._default_probes()
         with self._starting:
             if self._closed:
                 raise ExplorerError("This machine is closed. Open it again with gx.connect().")
             if self._run and not self._run.done:
                 raise ExplorerError("A run is still going on this machine. Wait for its result(), or cancel() it.")
-            self._run = Run(self._machine, probes, options)
+            self._run = Run(self._machine, probes, options, only)
             return self._run
 
     def _default_probes(self) -> Sequence[Probe | Study]:

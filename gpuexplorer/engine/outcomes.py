@@ -3,15 +3,16 @@
 import statistics
 from collections.abc import Sequence
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gpuexplorer.core.errors import CorruptError, MachineLostError, MeasurementError, UnsupportedError
-from gpuexplorer.core.experiment import Copies, Experiment, Sample
+from gpuexplorer.core.experiment import Copies, Engine, Experiment, Sample
 from gpuexplorer.core.measurement import SHARED_SAMPLES_NOTE, Cell, Measurement, Status
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.probes.job import Job
 from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.presets import sampling_for
+from gpuexplorer.probes.wording import ENGINE_WORDS
 
 
 class JobMeasurer:
@@ -62,8 +63,19 @@ class JobMeasurer:
     def _samples(self, experiment: Experiment, cell: Cell) -> tuple[Sequence[Sample], str | None]:
         if experiment in self._earlier:
             return self._earlier[experiment]
-        samples = list(self._machine.measure(experiment, sampling_for(experiment, self._options)))
+        samples: Sequence[Sample] = list(self._machine.measure(experiment, sampling_for(experiment, self._options)))
+        if isinstance(experiment, Copies) and experiment.transfers[0].engine is Engine.PEAK:
+            samples = self._at_least_plain(experiment, samples, cell)
         if self._options.quick:
             note = f"{SHARED_SAMPLES_NOTE} {cell.probe} from {cell.src} to {cell.dst}, the same experiment."
             self._earlier[experiment] = samples, note
         return samples, None
+
+    def _at_least_plain(self, peak: Copies, samples: Sequence[Sample], cell: Cell) -> Sequence[Sample]:
+        """The plain copies compete too. In a quick run they are the very samples that their own probes report."""
+        candidates = [samples]
+        for engine in (Engine.CE, Engine.SM):
+            plain = replace(peak, transfers=(replace(peak.transfers[0], engine=engine),))
+            note = f"The plain copy by the {ENGINE_WORDS[engine]} was the fastest."
+            candidates.append([replace(sample, note=note) for sample in self._samples(plain, cell)[0]])
+        return max(candidates, key=lambda each: self._statistic([sample.figures[0] for sample in each]))

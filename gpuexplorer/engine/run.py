@@ -4,7 +4,7 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -23,17 +23,26 @@ from gpuexplorer.probes.planning import plan
 from gpuexplorer.probes.probe import Probe
 from gpuexplorer.probes.wording import describe
 
+UNFINISHED = "This was taken before the run had ended."
 _NO_RANKS = "It runs across MPI ranks, and this machine is one process."
 
 
 class Run:
     """Measures in a background thread. Iterate for measurements as they arrive; display it for a live heatmap."""
 
-    def __init__(self, machine: Machine, probes: Sequence[Probe | Study], options: RunOptions) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        probes: Sequence[Probe | Study],
+        options: RunOptions,
+        only: Container[object] | None = None,
+    ) -> None:
+        """`only` keeps the jobs that fill a cell with one of these keys."""
         self._machine = machine
         self._options = options
         self._probes = tuple(map(describe, probes))
-        self._jobs = [job for probe in probes for job in self._plan(probe)]
+        jobs = (job for probe in probes for job in self._plan(probe))
+        self._jobs = [job for job in jobs if only is None or any(cell.key in only for cell, _ in job.cells)]
         self.cells: tuple[Cell, ...] = tuple(cell for job in self._jobs for cell, _ in job.cells)
         """Every cell of the run, in the order in which they are filled."""
         self._measurements: list[Measurement] = []
@@ -70,7 +79,8 @@ class Run:
 
     def snapshot(self) -> Snapshot:
         """What is finished so far."""
-        identity = self._machine.identity
+        identity, measurements = self._machine.identity, tuple(self._measurements)
+        gaps = (UNFINISHED,) if len(measurements) < len(self.cells) else ()
         source = Source(
             origin=identity.origin,
             label=identity.label,
@@ -78,9 +88,10 @@ class Run:
             created=self._created,
             duration_s=self._duration_s,
             options=self._options.as_arguments(),
+            gaps=gaps,
         )
-        notes = tuple(filter(None, [identity.no_gpu_reason, self._stop_reason]))
-        return Snapshot(identity.topology, tuple(self._measurements), self._probes, (source,), notes, self._conditions)
+        notes = tuple(filter(None, [identity.no_gpu_reason, self._stop_reason, *gaps]))
+        return Snapshot(identity.topology, measurements, self._probes, (source,), notes, self._conditions)
 
     def __iter__(self) -> Iterator[Measurement]:
         for position in range(len(self.cells)):

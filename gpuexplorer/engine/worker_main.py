@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,10 @@ YIELDED, RETURNED, RAISED = "yielded", "returned", "raised"
 
 
 def main() -> None:
+    # A scheduler signals every process of a job. The owner then stops this one, so that no cell is seen to fail.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints must not reach the replies
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()

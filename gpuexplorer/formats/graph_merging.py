@@ -8,8 +8,9 @@ from msgspec.structs import asdict, replace
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, Nic, StatedRelation
+from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.reading import Reading
+from gpuexplorer.formats.matching import READ_APART
 
 Filled = TypeVar("Filled", bound=Struct)
 
@@ -26,7 +27,7 @@ def merge_graphs(gpus: Sequence[Gpu], readings: Sequence[Reading]) -> Topology:
     # A GPU's node is a name in one graph, and means nothing in another.
     nodes = {gpu.index: gpu.numa_node for gpu in base.gpus}
     placed = (replace(gpu, numa_node=nodes.get(gpu.index)) if base.numa_nodes else gpu for gpu in gpus)
-    merged = replace(base, gpus=tuple(placed), stated_relations=_stated_relations(readings))
+    merged = replace(base, gpus=tuple(placed), stated_relations=stated_relations(readings))
     if not _nvlinks(base) and (donor := next((graph for graph in graphs if _nvlinks(graph)), None)):
         merged = _with_nvlinks(merged, donor)
     if tables := [graph for graph in graphs if graph is not base and graph.stated_relations and graph.nics]:
@@ -40,7 +41,7 @@ def _detail(graph: Topology) -> tuple[bool, bool, int]:
     return bool(graph.gpus), reported, len(graph.stated_relations)
 
 
-def _stated_relations(readings: Sequence[Reading]) -> tuple[StatedRelation, ...]:
+def stated_relations(readings: Sequence[Reading]) -> tuple[StatedRelation, ...]:
     stated: dict[tuple[str, str], tuple[StatedRelation, Reading]] = {}
     for reading in readings:
         for relation in reading.snapshot.topology.stated_relations:
@@ -49,7 +50,7 @@ def _stated_relations(readings: Sequence[Reading]) -> tuple[StatedRelation, ...]
             if earlier.word != relation.word:
                 raise ExplorerError(
                     f"{source.title} and {reading.title} are not of one machine: {relation.a} to {relation.b} is "
-                    f"{earlier.word} in one and {relation.word} in the other. Read them one at a time."
+                    f"{earlier.word} in one and {relation.word} in the other. {READ_APART}"
                 )
     return tuple(relation for relation, _ in stated.values())
 

@@ -4,11 +4,12 @@ import re
 from xml.etree.ElementTree import Element
 
 from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.units import KIB
 from gpuexplorer.formats.device_trees import NVIDIA, cpu_list, gpu_name, mask_bits, numbering, whole_number
 from gpuexplorer.formats.graph import Graph
 from gpuexplorer.formats.hwloc_nvlinks import add_nvlinks
-from gpuexplorer.formats.reading import Kind, Reading, bus_id, imported, quoted
+from gpuexplorer.formats.reading import bus_id, imported, quoted
 
 _PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\]")
 _SPEED = re.compile(r"[0-9]{1,4}\.[0-9]{1,9}")
@@ -121,7 +122,7 @@ class _Tree:
 def read_hwloc_xml(root: Element, label: str) -> Reading:
     tree = _Tree(root)
     notes = [*tree.notes, *add_nvlinks(tree.graph, root, tree.part_ids)]
-    return imported(Kind.DEVICE_TREE, label, "hwloc XML", tree.graph.topology(), notes=notes)
+    return imported(ReadingKind.DEVICE_TREE, label, "hwloc XML", tree.graph.topology(), notes=notes)
 
 
 def _infos(element: Element) -> dict[str, str]:

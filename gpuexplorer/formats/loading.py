@@ -1,9 +1,12 @@
 """Opening files and pastes of any kind that gpuexplorer knows, as one machine."""
 
+import gzip
+import io
 import os
 import re
 import stat
 import sys
+import zlib
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,17 +16,18 @@ from typing import BinaryIO
 import msgspec
 
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.snapshot import FORMAT_NAME, Snapshot
+from gpuexplorer.core.snapshot import FORMAT_NAME, Reading, ReadingKind, Snapshot
 from gpuexplorer.core.snapshot_file import decode_snapshot
 from gpuexplorer.core.units import GIB, MIB, format_bytes
-from gpuexplorer.formats.merging import merge
-from gpuexplorer.formats.reading import Kind, Reading, quoted
+from gpuexplorer.formats.reading import quoted
 from gpuexplorer.formats.recognition import recognise
+from gpuexplorer.formats.runs import combined
 
 MAX_OUTPUT_BYTES = 64 * MIB
 MAX_SNAPSHOT_BYTES = 16 * GIB  # every pair probe on 1,024 GPUs takes about a third of this
 
 _HEAD_BYTES = 1 << 16
+_GZIP_START = b"\x1f\x8b"
 _SNAPSHOT_MARK = re.compile(rb'"format"\s*+:\s*+"%b"' % FORMAT_NAME.encode())
 _SNAPSHOT_START = re.compile(rb"\s*+\{\s*+" + _SNAPSHOT_MARK.pattern)
 _REPORT_START = re.compile(rb"\s*+<!doctype html.*?gpuexplorer", re.IGNORECASE | re.DOTALL)
@@ -37,7 +41,7 @@ def load(*paths: str | os.PathLike[str]) -> Snapshot:
             raise ExplorerError(f"load() takes paths, not {type(path).__name__}. Unpack a list: load(*paths).")
         if "\n" in str(path):
             raise ExplorerError("load() takes paths. For pasted output, use parse(text).")
-    return _read(_files([os.fspath(path) for path in paths], dash_is_stdin=False))
+    return combined(_read(_files([os.fspath(path) for path in paths], dash_is_stdin=False)))
 
 
 def parse(text: str) -> Snapshot:
@@ -49,17 +53,22 @@ def parse(text: str) -> Snapshot:
 
 def read_contents(contents: Sequence[tuple[str, bytes]]) -> Snapshot:
     """Like `load`, for named contents that are already in memory."""
-    return _read(contents)
+    return combined(_read(contents))
 
 
 def load_arguments(files: Sequence[str]) -> Snapshot:
     """Like `load`, for a command line, where `-` is standard input."""
+    return combined(read_arguments(files))
+
+
+def read_arguments(files: Sequence[str]) -> list[Reading]:
+    """Every output in the files of a command line, which need not be of one machine."""
     if list(files).count("-") > 1:
         raise ExplorerError("Standard input can be read only once, so give `-` once.")
     return _read(_files([os.fspath(file) for file in files], dash_is_stdin=True))
 
 
-def _read(contents: Iterable[tuple[str, bytes]]) -> Snapshot:
+def _read(contents: Iterable[tuple[str, bytes]]) -> list[Reading]:
     readings: list[Reading] = []
     for name, content in contents:
         label = quoted(name)
@@ -69,18 +78,28 @@ def _read(contents: Iterable[tuple[str, bytes]]) -> Snapshot:
             raise ExplorerError(f"Cannot read {label}. {error}") from error
     if not readings:
         raise ExplorerError("Give at least one file to read.")
-    return merge(readings)
+    return readings
 
 
 def _readings(label: str, content: bytes) -> list[Reading]:
+    if content.startswith(_GZIP_START):
+        content = _decompressed(content)
     _check_size(len(content), content[:_HEAD_BYTES])
     if (alone := _lone_snapshot(content)) is not None:
-        return [Reading(Kind.SNAPSHOT, decode_snapshot(alone))]
+        return [Reading(ReadingKind.SNAPSHOT, decode_snapshot(alone), label)]
     if embedded := _EMBEDDED_START.search(content):
         end = content.find(b"</script>", embedded.end())
-        return [Reading(Kind.SNAPSHOT, decode_snapshot(content[embedded.end() : end if end >= 0 else None]))]
+        snapshot = decode_snapshot(content[embedded.end() : end if end >= 0 else None])
+        return [Reading(ReadingKind.SNAPSHOT, snapshot, label)]
     _check_size(len(content), head=b"")
     return recognise(content.decode("utf-8-sig", errors="replace"), label)
+
+
+def _decompressed(content: bytes) -> bytes:
+    try:
+        return _limited_contents(gzip.GzipFile(fileobj=io.BytesIO(content)), 0)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ExplorerError(f"Its gzip data is cut off or damaged: {error}.") from error
 
 
 def _lone_snapshot(content: bytes) -> bytes | None:
@@ -125,7 +144,7 @@ def _files(paths: Sequence[str], *, dash_is_stdin: bool) -> Iterable[tuple[str, 
         yield Path(path).name if names[Path(path).name] == 1 else path, content
 
 
-def _limited_contents(file: BinaryIO, known_size_bytes: int) -> bytes:
+def _limited_contents(file: BinaryIO | gzip.GzipFile, known_size_bytes: int) -> bytes:
     """Stops at the limit, since a pipe does not say how long it is."""
     chunks = [file.read(_HEAD_BYTES)]
     _check_size(known_size_bytes, chunks[0])

@@ -11,6 +11,8 @@ from gpuexplorer.core.parts import Gpu, Link
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted
 
+READ_APART = "Read them one at a time, or let `gpuexplorer check` judge each."
+
 _BRANDS = frozenset({"nvidia", "tesla", "geforce", "hgx"})
 
 # Bus ids repeat from host to host, so across hosts they count only beside the host's name.
@@ -39,6 +41,13 @@ def match_gpus(known: Sequence[Gpu], others: Sequence[Gpu]) -> tuple[dict[int, i
         if not by_identity and gpu.bus_id and other.bus_id and gpu.bus_id != other.bus_id:
             raise MismatchError(f"GPU {gpu.index} is at {gpu.bus_id} in one and at {other.bus_id} in the other")
     return {other.index: gpu.index for gpu, other in pairs}, by_identity is not None
+
+
+def could_be_some_of(known: Sequence[Gpu], fewer: Sequence[Gpu]) -> bool:
+    """Whether they are fewer, and have no host, bus id or model that the known GPUs lack."""
+    facts: tuple[Callable[[Gpu], object], ...] = (lambda gpu: gpu.host, lambda gpu: gpu.bus_id, model_of)
+    pairs = ([set(filter(None, map(fact, gpus))) for gpus in (known, fewer)] for fact in facts)
+    return len(fewer) < len(known) and all(theirs <= mine for mine, theirs in pairs if mine)
 
 
 def model_of(gpu: Gpu) -> tuple[str, ...]:

@@ -5,27 +5,22 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Origin
 from gpuexplorer.core.parts import Gpu, Peering
-from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.snapshot import Reading, ReadingKind, Snapshot, Source
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.graph_merging import filled, merge_graphs
-from gpuexplorer.formats.matching import MismatchError, match_gpus, model_of, renumbered
-from gpuexplorer.formats.reading import Kind, Reading
+from gpuexplorer.formats.graph_merging import filled, merge_graphs, stated_relations
+from gpuexplorer.formats.matching import READ_APART, MismatchError, could_be_some_of, match_gpus, model_of, renumbered
 
 
 def merge(readings: Sequence[Reading]) -> Snapshot:
     """Outputs that disagree on what the machine is are an error. Lesser differences become notes."""
-    if len(readings) == 1 and readings[0].kind is Kind.SNAPSHOT:
+    if len(readings) == 1 and readings[0].kind is ReadingKind.SNAPSHOT:
         return readings[0].snapshot
-    several_files = len({reading.label for reading in readings}) > 1
-    notes = [
-        f"{reading.label}: {note}" if several_files and reading.kind is not Kind.SNAPSHOT else note
-        for reading in readings
-        for note in reading.snapshot.notes
-    ]
-    gpus, aligned = _aligned(sorted(readings, key=lambda reading: reading.kind), notes)
+    notes = named_notes(readings)
+    gpus, aligned = _aligned(readings, notes)
     snapshots = [reading.snapshot for reading in aligned]
     topologies = [snapshot.topology for snapshot in snapshots]
     topology = replace(
@@ -35,6 +30,7 @@ def merge(readings: Sequence[Reading]) -> Snapshot:
         driver_version=_one_of("driver versions", (each.driver_version for each in topologies), notes),
         cuda_version=_one_of("CUDA versions", (each.cuda_version for each in topologies), notes),
         notes=tuple(dict.fromkeys(note for each in topologies for note in each.notes)),
+        gpus_hidden=_gpus_hidden(topologies),
     )
     return Snapshot(
         topology=_on_one_host(topology, topologies, notes),
@@ -46,8 +42,33 @@ def merge(readings: Sequence[Reading]) -> Snapshot:
     )
 
 
+def named_notes(readings: Sequence[Reading]) -> list[str]:
+    """Each note after its host and its file, where there are several."""
+    several_files = len({reading.file for reading in readings}) > 1
+    notes = []
+    for reading in readings:
+        file = reading.file if several_files and reading.kind is not ReadingKind.SNAPSHOT else None
+        place = ", ".join(filter(None, [file, *(source.host for source in reading.snapshot.sources[:1])]))
+        notes += [f"{place}: {note}" if place else note for note in reading.snapshot.notes]
+    return notes
+
+
+def can_merge(readings: Sequence[Reading]) -> bool:
+    try:
+        stated_relations(_aligned(readings, [])[1])
+    except ExplorerError:
+        return False
+    return True
+
+
+def _gpus_hidden(topologies: Sequence[Topology]) -> bool | None:
+    answers = {each.gpus_hidden for each in topologies if each.gpus} or {each.gpus_hidden for each in topologies}
+    return False if False in answers else None if None in answers else True
+
+
 def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], list[Reading]]:
     """All that is known of each GPU, and the readings in the numbering of the first."""
+    readings = sorted(readings, key=lambda reading: (reading.kind, -len(reading.snapshot.topology.gpus)))
     gpus: list[Gpu] = []
     first, by_number_alone = readings[0], False
     aligned = []
@@ -56,15 +77,18 @@ def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], 
         if own and gpus:
             try:
                 _check_hosts(first, reading)
+                if _is_collective_on_some(reading, gpus):
+                    aligned.append(reading)
+                    continue
                 indices, identified = match_gpus(gpus, own)
             except MismatchError as error:
                 raise ExplorerError(
-                    f"{first.title} and {reading.title} are not of one machine: {error}. Read them one at a time."
+                    f"{first.title} and {reading.title} are not of one machine: {error}. {READ_APART}"
                 ) from None
             if any(old != new for old, new in indices.items()):
                 notes.append(f"{reading.title} numbers the GPUs differently, and was renumbered as {first.title}.")
             by_number_alone |= not identified and reading.kind is not first.kind
-            reading = Reading(reading.kind, renumbered(reading.snapshot, indices))
+            reading = replace(reading, snapshot=renumbered(reading.snapshot, indices))
             by_index = {gpu.index: gpu for gpu in reading.snapshot.topology.gpus}
             gpus = [filled(gpu, by_index[gpu.index]) for gpu in gpus]
         elif own:
@@ -78,9 +102,19 @@ def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], 
     return gpus, aligned
 
 
+def _is_collective_on_some(reading: Reading, gpus: Sequence[Gpu]) -> bool:
+    """A collective may use some of a machine's GPUs, and its cells name none of them."""
+    snapshot = reading.snapshot
+    return (
+        bool(snapshot.topology.gpus_hidden and not snapshot.topology.links)
+        and all(cell.src == cell.dst == ALL for cell in snapshot.measurements)
+        and could_be_some_of(gpus, snapshot.topology.gpus)
+    )
+
+
 def _check_hosts(*readings: Reading) -> None:
     spans_hosts = any(len({gpu.host for gpu in each.snapshot.topology.gpus}) > 1 for each in readings)
-    if spans_hosts and any(each.kind is Kind.NVIDIA_SMI for each in readings):
+    if spans_hosts and any(each.kind is ReadingKind.NVIDIA_SMI for each in readings):
         raise MismatchError("one spans several hosts, and nvidia-smi sees only its own")
 
 
@@ -97,8 +131,8 @@ def _peerings(readings: Sequence[Reading], notes: list[str]) -> tuple[Peering, .
     merged: dict[tuple[int, int], Peering] = {}
     said_by_cuda = set()
     disputed = set()
-    for reading in sorted(readings, key=lambda reading: reading.kind is Kind.NVIDIA_SMI):
-        by_cuda = reading.kind is not Kind.NVIDIA_SMI
+    for reading in sorted(readings, key=lambda reading: reading.kind is ReadingKind.NVIDIA_SMI):
+        by_cuda = reading.kind is not ReadingKind.NVIDIA_SMI
         for new in reading.snapshot.topology.peerings:
             pair = new.src, new.dst
             old = merged.setdefault(pair, new)
@@ -134,7 +168,7 @@ def _measurements(snapshots: Sequence[Snapshot], notes: list[str]) -> tuple[Meas
 def _sources(readings: Sequence[Reading]) -> Iterator[Source]:
     seen = set()
     for source in (source for reading in readings for source in reading.snapshot.sources):
-        if (identity := (source.label, source.tool, source.created)) not in seen:
+        if (identity := (source.label, source.tool, source.created, source.host, source.gaps)) not in seen:
             seen.add(identity)
             yield source
 

@@ -1,18 +1,20 @@
 """One row of an nccl-tests table, in any of its layouts."""
 
+import math
 import re
 from dataclasses import dataclass
 
-_TYPE_BYTES = {
+DATA_TYPES = {  # each with its size in bytes
     **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2", "fp8_e4m3", "fp8_e5m2"), 1),
     **dict.fromkeys(("half", "bfloat16"), 2),
     **dict.fromkeys(("int", "int32", "uint32", "float"), 4),
     **dict.fromkeys(("int64", "uint64", "double"), 8),
 }
-ROW_START = re.compile(rf"([0-9]{{1,15}})\s+([0-9]{{1,15}})\s+({'|'.join(_TYPE_BYTES)})(?:\s+|$)")
+ROW_START = re.compile(rf"([0-9]{{1,15}})\s+([0-9]{{1,15}})\s+({'|'.join(DATA_TYPES)})(?:\s+|$)")
 _OPERATION = re.compile(r"[a-z]{2,12}")
 _NUMBER = re.compile(r"-?[0-9]{1,12}(?:\.[0-9]{1,9})?(?:e[+-][0-9]{1,2})?|N/A")
-_RATE = re.compile(r"[0-9]{1,12}\.[0-9]{1,9}")
+_RATE = re.compile(r"[0-9]{1,12}\.[0-9]{2,9}|[0-9]{4,12}\.[0-9]")  # newer versions drop a decimal to fit the column
+_WRONG = re.compile(r"0|[1-9][0-9]{0,11}|[0-9](?:\.[0-9]{1,9})?e[+-][0-9]{2}|N/A")
 _FIELDS_A_PLACEMENT = 4
 _FIELDS_WITH_ITERATION_TIMES = 8
 
@@ -35,6 +37,18 @@ class Row:
     timings: dict[str, Timing]  # by placement
     whole: bool
 
+    @property
+    def adds_up(self) -> bool:
+        """Whether each algorithm bandwidth is the size over the time, in us or in NCCL 1's ms."""
+        return all(
+            any(
+                math.isclose(each.algorithm_gbps, self.size_bytes / (each.time * unit_ns), rel_tol=0.02, abs_tol=0.01)
+                for unit_ns in (1e3, 1e6)
+            )
+            for each in self.timings.values()
+            if each.time
+        )
+
 
 def parse_row(line: str, *, iteration_times: bool) -> Row | None:
     if not (start := ROW_START.match(line)):
@@ -48,22 +62,29 @@ def parse_row(line: str, *, iteration_times: bool) -> Row | None:
     wide = iteration_times or len(words) >= 2 * _FIELDS_WITH_ITERATION_TIMES
     step = _FIELDS_WITH_ITERATION_TIMES if wide else _FIELDS_A_PLACEMENT
     blocks = {"out-of-place": words[:_FIELDS_A_PLACEMENT], "in-place": words[step : step + _FIELDS_A_PLACEMENT]}
-    size_bytes, counted_bytes = int(start[1]), int(start[2]) * _TYPE_BYTES[start[3]]
+    size_bytes, counted_bytes = int(start[1]), int(start[2]) * DATA_TYPES[start[3]]
     if size_bytes < counted_bytes:  # the paste starts inside the size
         return None
+    timings = {placement: timing for placement, block in blocks.items() if (timing := _timing(block))}
+    # A count of wrong values that ends a row early, or follows an error such as 2e-07, is a piece of such an error.
+    checks = [block[-1] for block in blocks.values() if block]
+    if timings and checks[-1].isdigit() and int(checks[-1]) and (len(checks) == 1 or "e" in checks[0]):
+        timings.popitem()
     return Row(
         size_bytes=size_bytes,
         per_rank=counted_bytes < size_bytes,
         data_type=start[3],
         operation=None if operation == "none" else operation,
         root=root,
-        timings={placement: timing for placement, block in blocks.items() if (timing := _timing(block))},
-        whole=len(blocks["in-place"]) == _FIELDS_A_PLACEMENT,
+        timings=timings,
+        whole=len(timings) == len(blocks),
     )
 
 
 def _timing(words: list[str]) -> Timing | None:
     """The check's column must be there too: it shows that the rate before it is whole."""
     if len(words) < _FIELDS_A_PLACEMENT or not words[0][0].isdigit() or not all(map(_RATE.fullmatch, words[1:3])):
+        return None
+    if not _WRONG.fullmatch(words[3]):
         return None
     return Timing(float(words[0]), float(words[1]), float(words[2]), 0.0 if words[3] == "N/A" else float(words[3]))

@@ -4,14 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
 from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.formats.nccl_rows import ROW_START, Row, parse_row
-from gpuexplorer.formats.reading import Kind, Reading, bus_id, gpu_number, imported, quoted
+from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted
 
-_COLLECTIVES = "all_reduce|all_gather|reduce_scatter|alltoallv?|broadcast|reduce|sendrecv|scatter|gather|hypercube"
+_COLLECTIVES = (
+    "all_reduce|all_gather|reduce_scatter|alltoallv|alltoall|broadcast|reduce|sendrecv|scatter|gather|hypercube"
+)
 _PROGRAM = re.compile(rf"\b({_COLLECTIVES})_perf")
 _START = re.compile(r"#? ?(?:nccl-tests version|Collective test starting|nThread [0-9])")
 _VERSION = re.compile(r"#? ?nccl-tests version (\S{1,20})")
@@ -19,9 +24,11 @@ _RANK = re.compile(
     r"#? ?Rank ([0-9]{1,9}) (?:Group ([0-9]{1,9}) )?(?:Pid [0-9]{1,12} )?on (\S{1,255}) "
     r"device [0-9]{1,9} \[(\S{1,20})\] (.{1,100})"
 )
+_MOST_BYTES = re.compile(r"maxBytes (?:to )?([0-9]{1,15}) (?:step: ([0-9]{1,15})\((factor|bytes)\))?")
 _HEADER = re.compile(r"#? ?(?:size count type|bytes N type)")
 _OUT_OF_BOUNDS = re.compile(r"#? ?Out of bounds values ?: ([0-9]{1,15})")
 _FAILURE = re.compile(r"Test (?:NCCL|CUDA) failure|Test timeout")
+_REST_OF_A_NAME = re.compile(r"[\w -]{1,40}")
 _LOG = re.compile(r"(?<!\S)\S{1,300}:[0-9]{1,9}:[0-9]{1,9} \[[0-9]{1,4}\] |NCCL version ")
 _UNNAMED = "collective"
 _LONGEST_ROW_CHARS = 300
@@ -37,16 +44,25 @@ class _Run:
     ns_per_time_unit: float = 1e3
     iteration_times: bool = False
     split: bool = False
+    just_listed: int | None = None
+    most_bytes: int = 0
+    step: tuple[int, int] = (2, 0)  # a factor, and bytes to add
     out_of_bounds: int | None = None
     failure: str | None = None
 
     def feed(self, line: str) -> None:
+        just_listed, self.just_listed = self.just_listed, None
         if row := parse_row(line, iteration_times=self.iteration_times):
             self.rows.append(row)
+        elif just_listed is not None and _REST_OF_A_NAME.fullmatch(line) and not _RANK.match(line):
+            self.gpus[just_listed] = replace(self.gpus[just_listed], name=None)
         elif rank := _RANK.match(line):
-            index = gpu_number(rank[1])
+            index = self.just_listed = gpu_number(rank[1])
             self.gpus[index] = Gpu(index, rank[5], bus_id=bus_id(rank[4]), host=rank[3])
             self.split |= int(rank[2] or 0) > 0
+        elif most := _MOST_BYTES.search(line):
+            self.most_bytes = int(most[1])
+            self.step = (int(most[2]), 0) if most[3] == "factor" else (1, int(most[2])) if most[3] else self.step
         elif _HEADER.match(line):
             self.iteration_times = "i_min" in line
             self.ns_per_time_unit = 1e6 if line.endswith(" res") else 1e3  # the tests for NCCL 1 print ms
@@ -64,17 +80,27 @@ class _Run:
         if self.failure:
             measurements.append(_cell(probes[0], "", None, None, Status.FAILED, f"nccl-tests stopped: {self.failure}"))
         ranks_whole = len(self.gpus) == max(self.gpus, default=-1) + 1
+        cut = not self.failure and self._is_cut()
         warnings = {
-            "The nccl-tests table is cut off or damaged; only its whole figures were read.": not self.failure
-            and (self.out_of_bounds is None or not all(row.whole for row in self.rows)),
+            "The nccl-tests output lacks its closing lines.": not (self.failure or cut) and self.out_of_bounds is None,
             "The nccl-tests list of ranks has gaps, and was left out.": not ranks_whole,
+            "Some names of GPUs were wrapped, and left out.": any(not gpu.name for gpu in self.gpus.values()),
             "nccl-tests ran several groups at once; its figures are for one group.": self.split,
             "The nccl-tests output does not name its collective. Paste the command too.": collective == _UNNAMED,
         }
         gpus = tuple(self.gpus[index] for index in sorted(self.gpus)) if ranks_whole else ()
         notes = [warning for warning, applies in warnings.items() if applies]
         tool = f"nccl-tests {self.version}".strip()
-        return imported(Kind.BENCHMARK, label, tool, Topology(gpus), measurements, probes, notes)
+        gaps = ["The nccl-tests table is cut off or damaged; only its whole figures were read."] if cut else []
+        topology = Topology(gpus, gpus_hidden=True)
+        return imported(ReadingKind.BENCHMARK, label, tool, topology, measurements, probes, notes, gaps)
+
+    def _is_cut(self) -> bool:
+        """An excerpt of whole rows is not. A sweep that stops short of its stated end is."""
+        if not self.rows or not all(row.whole for row in self.rows):
+            return True
+        factor, added_bytes = self.step
+        return self.out_of_bounds is None and self.rows[-1].size_bytes * factor + added_bytes <= self.most_bytes
 
     def _measurements(self, probes: Sequence[ProbeInfo]) -> Iterator[Measurement]:
         varied = len({(row.data_type, row.operation, row.root) for row in self.rows}) > 1
@@ -96,7 +122,7 @@ class _Run:
 
 def read_nccl_tests(lines: Sequence[str], label: str) -> Iterator[Reading]:
     runs = [_Run()]
-    for line in _without_log_lines(lines):
+    for line in _whole_lines(lines):
         run = runs[-1]
         program = _PROGRAM.search(line) if "concluded" not in line else None
         starts = _START.match(line) or _HEADER.match(line) or _RANK.match(line)
@@ -113,22 +139,33 @@ def read_nccl_tests(lines: Sequence[str], label: str) -> Iterator[Reading]:
     yield from (run.reading(label) for run in runs if run.rows or run.gpus or run.failure)
 
 
-def _without_log_lines(lines: Sequence[str]) -> Iterator[str]:
+def _whole_lines(lines: Sequence[str]) -> Iterator[str]:
+    """Rows in pieces are joined. If one then does not add up, figures were split, and none of them is trusted."""
+    found = list(_pieces(lines))
+    rows = (parse_row(" ".join(pieces), iteration_times=False) for pieces in found[:-1] if len(pieces) > 1)
+    trusted = all(row and row.whole and row.adds_up for row in rows)
+    for pieces in found:
+        text = " ".join(pieces)
+        yield text if trusted or len(pieces) == 1 else " ".join(text.split()[:3])
+
+
+def _pieces(lines: Sequence[str]) -> Iterator[list[str]]:
     """A row is printed in pieces, so NCCL's log can land in the middle of one."""
-    pending = ""
+    pieces: list[str] = []
     for line in lines:
         log = _LOG.search(line) if "NCCL" in line and not _FAILURE.search(line) else None
-        words = " ".join((line[: log.start()] if log else line).split())
-        if pending and words and (ROW_START.match(words) or not words[0].isdigit()):
-            yield pending
-            pending = ""
-        pending = f"{pending} {words}".strip()
-        row = parse_row(pending, iteration_times=False)
-        if pending and (row is None or row.whole or len(pending) > _LONGEST_ROW_CHARS):
-            yield pending
-            pending = ""
-    if pending:
-        yield pending
+        if not (words := " ".join((line[: log.start()] if log else line).split())):
+            continue
+        if pieces and (ROW_START.match(words) or not words[0].isdigit()):
+            yield pieces
+            pieces = []
+        pieces.append(words)
+        row = parse_row(text := " ".join(pieces), iteration_times=False)
+        if row is None or row.whole or len(text) > _LONGEST_ROW_CHARS:
+            yield pieces
+            pieces = []
+    if pieces:
+        yield pieces
 
 
 def _deduced_collective(rows: Sequence[Row]) -> str:
@@ -143,6 +180,10 @@ def _deduced_collective(rows: Sequence[Row]) -> str:
     if row.per_rank:
         return "reduce_scatter" if row.operation and not rooted else _UNNAMED
     return ("reduce" if row.operation else "broadcast") if rooted else _UNNAMED
+
+
+def all_probes() -> Iterator[ProbeInfo]:
+    return (probe for collective in (*_COLLECTIVES.split("|"), _UNNAMED) for probe in _probes(collective))
 
 
 def _probes(collective: str) -> tuple[ProbeInfo, ProbeInfo, ProbeInfo]:

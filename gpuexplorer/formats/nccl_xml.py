@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.formats.device_trees import NVIDIA, cpu_list, gpu_name, numbering, whole_number
 from gpuexplorer.formats.graph import Graph
-from gpuexplorer.formats.reading import Kind, Reading, bus_id, imported, quoted
+from gpuexplorer.formats.reading import bus_id, imported, quoted
 
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s
 _SPEED = re.compile(r"([0-9]{1,2}(?:\.5)?)(?:\.0)? ?GT/s")
 _EMULATED_SWITCH = ("104c", "8232")  # QEMU's, whose 2.5 GT/s x1 limits nothing
+_VIRTUAL_INTERFACE = re.compile(r"br-|cali|cilium|cni|docker|flannel|lxc|tun|veth|virbr|vxlan")
 _CPU_CLASS = "068001"
 _MB_PER_GB = 1000
 
@@ -30,6 +32,7 @@ class _Tree:
         cpus = system.findall("cpu")
         self._hosts = {host: at for at, host in enumerate(dict.fromkeys(cpu.get("host_hash", "") for cpu in cpus))}
         self._gpu_numbers = self._number_gpus(cpus)
+        self._busless: set[tuple[str | None, str]] = set()
         self._found: list[tuple[Element, Gpu, _Place]] = []
         stated = [whole_number(cpu.get("numaid")) for cpu in cpus]
         usable = len({number for number in stated if number is not None and number < 1 << 20}) == len(cpus)
@@ -50,9 +53,18 @@ class _Tree:
     def _add_cpu(self, cpu: Element, place: _Place) -> None:
         self.graph.numa_nodes.append(place.node)
         for child in cpu:
-            if child.tag in ("pci", "nic"):
+            if child.tag == "pci" or (child.tag == "nic" and self._keep_new_adapters(child, place.host)):
                 # NCCL does not record which devices share a host bridge.
                 self._add_device(child, self.graph.add_root(place.node.id, place.host, inferred=True), place)
+
+    def _keep_new_adapters(self, nic: Element, host: str | None) -> bool:
+        """Under each CPU, NCCL lists every interface that is on no PCI bus, a container's bridges and tunnels too."""
+        nets = nic.findall("net")
+        for net in nets:
+            if (key := (host, net.get("name", ""))) in self._busless or _VIRTUAL_INTERFACE.match(key[1]):
+                nic.remove(net)
+            self._busless.add(key)
+        return not nets or bool(nic.findall("net"))
 
     def _add_device(self, element: Element, parent: str, place: _Place) -> None:
         address = bus_id(element.get("busid"))
@@ -115,7 +127,7 @@ class _Tree:
 
 def read_nccl_xml(system: Element, label: str) -> Reading:
     tree = _Tree(system)
-    return imported(Kind.DEVICE_TREE, label, "NCCL topology XML", tree.graph.topology(), notes=tree.notes)
+    return imported(ReadingKind.DEVICE_TREE, label, "NCCL topology XML", tree.graph.topology(), notes=tree.notes)
 
 
 def _is_gpu(pci: Element) -> bool:

@@ -1,11 +1,12 @@
 """A matrix of figures with numbered rows and columns, as nvbandwidth and p2pBandwidthLatencyTest print them."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
 from gpuexplorer.formats.reading import check_gpu_count, gpu_number
 
-Rows = dict[int, list[float | None]]  # None is N/A; a row may stop short of the last column
+Rows = dict[int, list[float | None]]  # None is N/A and NaN is nan or inf; a row may stop short of the last column
 
 _NOT_A_FIGURE = r"N/A|-?nan|-?inf"
 _FIGURE = re.compile(rf"[0-9]{{1,12}}(?:\.[0-9]{{0,12}}|,[0-9][0-9])?|{_NOT_A_FIGURE}")
@@ -27,6 +28,8 @@ class NumberTable:
     def feed(self, line: str) -> bool:
         """Take a line, or return False if it starts another table."""
         words = line.split()
+        if self._mend_split_figure(words):
+            return True
         corner = words.pop(0) if _CORNER.fullmatch(words[0]) else ""
         if (corner or not self.flags) and _counts_from(0, words):
             if self._columns or self._words:
@@ -54,12 +57,26 @@ class NumberTable:
         lengths = {len(words) for words in self._words.values()}
         as_printed = all(_AS_PRINTED.fullmatch(word) for words in self._words.values() for word in words[:-1])
         rows: Rows = {}
+        if self.flags and any(len(words) != width for words in self._words.values()):
+            return rows  # the rest of a wrapped row looks like a row
         for row, words in self._words.items():
+            if not self.flags and words[0].isdigit() and words[1:] and _AS_PRINTED.fullmatch(words[1]):
+                continue  # its label is a line number, and its first figure the real label
             # A short row may have lost any of its cells, unless the text ends there or every row was cropped alike.
             if len(words) == width or (len(words) < width and (row == self._last_row or len(lengths) == 1)):
                 cut_figure = as_printed and not self.flags and not _AS_PRINTED.fullmatch(words[-1])
                 rows[row] = [_value(word) for word in (words[:-1] if cut_figure else words)]
         return {row: values for row, values in rows.items() if values}
+
+    def _mend_split_figure(self, words: list[str]) -> bool:
+        """Take the rest of a row that was wrapped inside a figure, where it could pass for the next row."""
+        row = self._words.get(self._last_row)
+        if self.flags or not row or _AS_PRINTED.fullmatch(row[-1]) or not _AS_PRINTED.fullmatch(row[-1] + words[0]):
+            return False
+        if not all(map(_AS_PRINTED.fullmatch, row[:-1])) or len(row) + len(words) - 1 > (self._columns or len(row)):
+            return False
+        row[-1:] = _figures([row[-1] + words[0], *words[1:]])
+        return True
 
     def _add_columns(self, count: int) -> None:
         self._columns += count
@@ -104,4 +121,4 @@ def _figures(words: list[str]) -> list[str]:
 
 
 def _value(word: str) -> float | None:
-    return float(word.replace(",", ".")) if word[0].isdigit() else None
+    return float(word.replace(",", ".")) if word[0].isdigit() else None if word == "N/A" else math.nan

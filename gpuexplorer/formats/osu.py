@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from gpuexplorer.core.ends import rank_end
 from gpuexplorer.core.measurement import Convention, Measurement, Origin, ProbeInfo, Status
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.reading import Kind, Reading, imported, quoted
+from gpuexplorer.formats.reading import imported, quoted
 
 _BANNER = re.compile(r"OSU (?:MPI(-\w{1,12})? )?(.{1,60}?) Test(?: (v[0-9.]{1,12}))?")
 _BUFFERS = re.compile(r"Send Buffer on \w{1,12} \((\w{1,2})\) and Receive Buffer on \w{1,12} \((\w{1,2})\)")
@@ -20,7 +21,7 @@ _ROW = re.compile(
 _ANOTHER_TOOL = re.compile(r"\(column\)|P2P Connectivity|P2P=|^Running \w{1,20}_")
 _MEMORIES = {"D": "device", "H": "host", "M": "managed", "MD": "managed", "MH": "managed"}
 
-_PROBES = {
+PROBES = {
     "Bandwidth": ProbeInfo(
         "osu_bw",
         "MPI bandwidth, osu_bw",
@@ -40,7 +41,7 @@ _PROBES = {
         Convention.MESSAGE,
     ),
 }
-_BY_NAME = {probe.name: probe for probe in _PROBES.values()}
+_BY_NAME = {probe.name: probe for probe in PROBES.values()}
 
 
 @dataclass
@@ -52,6 +53,7 @@ class _Sweep:
     validated: bool = False
     rows: list[Measurement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
 
     def feed(self, line: str) -> bool:
         """Whether the sweep goes on after this line."""
@@ -60,10 +62,10 @@ class _Sweep:
         elif datatype := _DATATYPE.match(line):
             self.datatype = datatype[1]
         elif "DATA VALIDATION ERROR" in line:
-            self.notes.append(f"OSU reported: {quoted(line)}")
+            self.gaps.append(f"OSU reported: {quoted(line)}")
         elif row := _ROW.fullmatch(line):
             if self.rows and int(row[1]) <= (self.rows[-1].size_bytes or 0):
-                self.notes.append("Sizes start again under an OSU table, without a header. Those rows were left out.")
+                self.gaps.append("Sizes start again under an OSU table, without a header. Those rows were left out.")
                 return False
             self._add_row(row)
         return not _ANOTHER_TOOL.search(line)
@@ -72,7 +74,7 @@ class _Sweep:
         if self.probe is None:
             return
         if (len(row[3] or "") < 2 and row.end(2) == row.end()) or (self.validated and not row[4]):
-            self.notes.append(f"The {self.probe.name} row for {row[1]} bytes is cut off, and was left out.")
+            self.gaps.append(f"The {self.probe.name} row for {row[1]} bytes is cut off, and was left out.")
             return
         latency, passed = self.probe.convention is Convention.MESSAGE, not (row[4] or "").startswith("F")
         self.rows.append(
@@ -110,18 +112,19 @@ def read_osu(lines: Sequence[str], label: str) -> Iterator[Reading]:
         elif named := _COMMAND.search(line):
             command = named
         elif current and current.rows and (datatype := _DATATYPE.match(line)):
-            sweeps.append(current := replace(current, datatype=datatype[1], rows=[], notes=[]))
+            sweeps.append(current := replace(current, datatype=datatype[1], rows=[], notes=[], gaps=[]))
         elif current and not current.feed(line):
             current = None
     for sweep in sweeps:
         probes = [sweep.probe] if sweep.probe else []
-        notes = sweep.notes or ([] if sweep.rows else ["An OSU table is cut off before its first row."])
-        yield imported(Kind.BENCHMARK, label, f"OSU {sweep.version}".strip(), Topology(), sweep.rows, probes, notes)
+        gaps = sweep.gaps or (["An OSU table is cut off before its first row."] if probes and not sweep.rows else [])
+        tool, topology = f"OSU {sweep.version}".strip(), Topology(gpus_hidden=True)
+        yield imported(ReadingKind.BENCHMARK, label, tool, topology, sweep.rows, probes, sweep.notes, gaps)
 
 
 def _from_banner(banner: re.Match[str], command: re.Match[str] | None) -> _Sweep:
     accelerator, name, version = banner.groups()
-    sweep = _Sweep(_PROBES.get(name), version or "")
+    sweep = _Sweep(PROBES.get(name), version or "")
     # Later versions name the accelerator, but not which of the two buffers is on it.
     sweep.buffers = f"{accelerator[1:]} buffers" if accelerator else _buffers("H", "H")
     if command and command[2]:

@@ -1,5 +1,6 @@
 """Reading the CUDA sample p2pBandwidthLatencyTest."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,23 +9,29 @@ from gpuexplorer.core.ends import ALL, gpu_end
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.parts import Gpu, Peering
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.formats.number_table import NumberTable, missing_cells
 from gpuexplorer.formats.p2p_test_probes import Experiment
-from gpuexplorer.formats.reading import Kind, Reading, bus_id, gpu_number, imported, quoted, runs
+from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted, runs
 
 _BANNER = re.compile(r"\[P2P \(Peer-to-Peer\) GPU Bandwidth Latency Test\]")
 _DEVICE = re.compile(
     r"Device: ([0-9]{1,9}), (.{1,100}?), pciBusID: ?(\w{1,2}), pciDeviceID: ?(\w{1,2}), pciDomainID: ?(\w{1,8})"
 )
+_DEVICE_START = re.compile(r"Device: [0-9]{1,9}, ")
+_REST_OF_A_DOMAIN = re.compile("[0-9a-f]{1,7}")
 _ACCESS = re.compile(r"Device=([0-9]{1,9}) (CAN|CANNOT) Access Peer Device=([0-9]{1,9})")
 _TITLE = re.compile(
-    r"(?:(Uni|Bi)directional )?P2P=(Enabled|Disabled) (Bandwidth|Latency) (?:\(P2P (Writes|Reads)\) )?Matrix"
+    r"(?:(Uni|Bi)directional |(?=P2P=\w+ Latency))P2P=(Enabled|Disabled) (Bandwidth|Latency) "
+    r"(?:\(P2P (Writes|Reads)\) )?Matrix"
 )
 _FAILURE = re.compile(r"Cuda failure|CUDA error at")
 _ELEMENTS_OPTION = re.compile(r"--numElems=([0-9]{1,12})")
+_TOOL = "p2pBandwidthLatencyTest"
 _CONNECTIVITY = "P2P Connectivity Matrix"
 _UNTITLED = "A p2pBandwidthLatencyTest table lacks its title, and was left out."
+_DAMAGED_DEVICE = "A device line of p2pBandwidthLatencyTest is damaged, and was not read whole."
 _EARLY_LAYOUT = (
     "This p2pBandwidthLatencyTest does not say whether it reads or writes. Its cells are shown from row to column, "
     "but early versions copied from column to row, so a pair's two directions may be swapped."
@@ -47,16 +54,34 @@ class _Run:
         self.matrices: list[_Matrix] = []
         self.failure: str | None = None
         self.notes: list[str] = []
+        self.gaps: list[str] = []
+        self._command = command
+        self._just_listed: int | None = None
         self._open = False
         self._engine = Engine.SM if "--sm_copy" in command else Engine.CE
         elements = _ELEMENTS_OPTION.search(command)
         self._size_bytes = int(elements[1]) * _ELEMENT_BYTES if elements else None
 
+    def next_run(self, line: str) -> "_Run | None":
+        """A new run, if the line starts this one over: its banner may have been cut away."""
+        if not self.matrices or line[0].isdigit():
+            return None
+        words = " ".join(line.split())
+        title = match[0] if (match := _TITLE.search(words)) else _CONNECTIVITY if _CONNECTIVITY in words else None
+        again = words.startswith("Device: 0,") or any(matrix.title == title for matrix in self.matrices)
+        return _Run(self._command) if again else None
+
     def feed(self, line: str) -> None:
         words = line if line[0].isdigit() else " ".join(line.split())
-        if device := _DEVICE.match(words):
-            index = gpu_number(device[1])
+        just_listed, self._just_listed = self._just_listed, None
+        if just_listed is not None and _REST_OF_A_DOMAIN.fullmatch(words):
+            self.gpus[just_listed] = Gpu(just_listed, self.gpus[just_listed].name)
+            self.notes.append(_DAMAGED_DEVICE)
+        elif device := _DEVICE.match(words):
+            index = self._just_listed = gpu_number(device[1])
             self.gpus[index] = Gpu(index, device[2], bus_id=bus_id(":".join(device.group(5, 3, 4))))
+        elif _DEVICE_START.match(words):
+            self.notes.append(_DAMAGED_DEVICE)
         elif access := _ACCESS.match(words):
             self.access[gpu_number(access[1]), gpu_number(access[3])] = access[2] == "CAN"
         elif title := _TITLE.search(words):
@@ -73,19 +98,23 @@ class _Run:
         elif self._open and not self.matrices[-1].table.feed(line):
             self._after_table(line)
         elif not self._open and line.startswith("D\\D"):
-            self.notes.append(_UNTITLED)
+            self.gaps.append(_UNTITLED)
 
     def reading(self, label: str) -> Reading:
+        listed = len(self.gpus)
         for matrix in self.matrices:
             rows, width = matrix.table.rows(), matrix.table.width
             self.gpus = {index: Gpu(index) for index in (*range(width), *rows)} | self.gpus
             if width or not self.failure:
-                self.notes += missing_cells(f"'{matrix.title}'", rows, width, width)
+                count = max(width, listed) if width else 0
+                self.gaps += missing_cells(f"'{matrix.title}'", rows, count, count)
             if matrix.experiment is None:
                 self.access |= {(a, b): bool(flag) for a, flags in rows.items() for b, flag in enumerate(flags)}
         measurements = [cell for matrix in self.matrices for cell in self._cells(matrix)]
         if self.failure:
             measurements.append(self._failed_cell())
+        else:
+            self.gaps += self._early_end()
         peerings = tuple(
             Peering(a, b, access, reason=None if access else "CUDA reports none")
             for (a, b), access in self.access.items()
@@ -93,7 +122,14 @@ class _Run:
         )
         topology = Topology(tuple(self.gpus[index] for index in sorted(self.gpus)), peerings=peerings)
         probes = Experiment.all_probes()
-        return imported(Kind.BENCHMARK, label, "p2pBandwidthLatencyTest", topology, measurements, probes, self.notes)
+        return imported(ReadingKind.BENCHMARK, label, _TOOL, topology, measurements, probes, self.notes, self.gaps)
+
+    def _early_end(self) -> Iterator[str]:
+        tables = [matrix for matrix in self.matrices if matrix.experiment]
+        if not tables and self.gpus and not self.gaps:
+            yield f"The {_TOOL} output is cut off before its first figure."
+        elif tables and (last := tables[-1]).experiment and last.experiment.enabled and not last.table.rows():
+            yield "The output ends as peer copies begin. If the program stopped there, they hang."
 
     def _after_table(self, line: str) -> None:
         """Only the CPU's latency table has no title of its own."""
@@ -102,7 +138,7 @@ class _Run:
         if last.experiment and last.experiment.latency and line.startswith("CPU") and last.table.corner != "CPU":
             self._start(last.title, last.experiment, line)
         else:
-            self.notes.append(_UNTITLED)
+            self.gaps.append(_UNTITLED)
 
     def _start(self, title: str, experiment: Experiment | None, fused_header: str) -> None:
         self.matrices.append(_Matrix(title, experiment, NumberTable(flags=experiment is None)))
@@ -119,6 +155,7 @@ class _Run:
             for column, value in enumerate(values):
                 if value is None:
                     continue
+                failed = math.isnan(value) or (value == 0 and not experiment.latency)
                 # With P2P "enabled" the sample still stages the pairs that have no access.
                 fell_back = experiment.enabled and row != column and self.access.get((row, column)) is False
                 staged = fell_back or (not experiment.enabled and row != column)
@@ -132,8 +169,9 @@ class _Run:
                     engine=(Engine.STAGED if staged else self._engine if experiment.enabled else Engine.CE).value,
                     size_bytes=None if experiment.latency else self._size_bytes,
                     unit="ns" if experiment.latency else "GB/s",
-                    value=round(value * _NS_PER_US, 3) if experiment.latency else value,
-                    status=Status.OK,
+                    value=None if failed else round(value * _NS_PER_US, 3) if experiment.latency else value,
+                    status=Status.FAILED if failed else Status.OK,
+                    reason=f"{_TOOL} printed {'nan or inf' if value else '0.00'} for this copy." if failed else None,
                     origin=Origin.IMPORTED,
                     note="No peer access, so this copy went through host memory." if fell_back else None,
                 )
@@ -154,8 +192,8 @@ class _Run:
 
 def read_p2p_test(lines: Sequence[str], label: str) -> Iterator[Reading]:
     for above, run_lines in runs(lines, _BANNER):
-        run = _Run(above)
+        found = [_Run(above)]
         for line in run_lines:
-            run.feed(line)
-        if run.gpus or run.matrices or run.notes:
-            yield run.reading(label)
+            found += filter(None, [found[-1].next_run(line)])
+            found[-1].feed(line)
+        yield from (run.reading(label) for run in found if run.gpus or run.matrices or run.gaps)

@@ -1,6 +1,7 @@
-"""Undoing what terminals, loggers, launchers and web pages do to a tool's output."""
+"""Undoing what terminals and web pages do to a tool's output."""
 
 import re
+from collections import Counter
 from itertools import pairwise
 
 MAX_LINE_CHARS = 1 << 15  # a row of 1,024 GPUs takes a third of this
@@ -14,33 +15,34 @@ _LOST_COLOUR = re.compile(
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]+")
 _BLANKS = re.compile(r"[\x0c\xa0\u2000-\u200a\u202f\u3000\ud800-\udfff\ufffd]")
 _MARKUP = {"\\_": "_", "-&gt;": "->", "&lt;-": "<-", "<br>": "", "**": "", "`": ""}
-_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
-_PREFIXES = re.compile(
-    rf"""^(?:[ \t]{{0,16}}(?:
-        > | &gt;                                          # quoting
-      | \[?(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}\]?:?  # a time stamp
-      | (?:-[ ])?\[?(?:INFO|DEBUG)\]?(?:[ ]-|:)?(?=\s)    # a log level
-      | stdout[ ]F(?=\s)                                  # a container log
-      | \[[^\]\s]{{1,80}}\]<std(?:out|err)>:              # mpirun --tag-output
-      | \[(?:\d{{1,5}}|rank\d{{1,5}}|pod/[^\]\s]{{1,200}})\]:?(?=\s)
-      | \(\w{{0,60}}[ ]?pid=\d{{1,9}}[^)\n]{{0,40}}\)     # Ray and vLLM workers
-      | [a-z][\w.-]{{0,60}}[-_]\d{{1,3}}[ ]{{1,30}}\|     # docker compose
-    )){{1,8}}""",
-    re.MULTILINE | re.VERBOSE,
-)
-_LAUNCHER_LABEL = re.compile(r"([\w.-]{1,64}):(?:\s|$)")
-_TOOLS_OWN_LABELS = frozenset({"Device", "Waived", "ERROR", "Error"})
+_SPLIT_FIGURE = re.compile(r"[0-9]\.[0-9]?$")
+_NARROWEST_TERMINAL = 20
+_WIDEST_TERMINAL = 400
 
 
 def cleaned(text: str) -> str:
-    """The text without escapes, odd spaces and the prefixes that were put before its lines."""
+    """The text without escapes and odd spaces."""
     text = _ESCAPES.sub("", text.replace("\0", ""))
     if _COLOUR_TAIL.search(text):  # rare, and the full pattern is slow
         text = _LOST_COLOUR.sub("", text)
     text = _BLANKS.sub(" ", _INVISIBLE.sub("", text)).replace("&nbsp;", " ")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    lines = [line.strip() for line in _PREFIXES.sub("", text).split("\n")]
-    return "\n".join(_without_launcher_labels(lines))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def unwrapped(clean_text: str) -> str | None:
+    """The text as it was if a terminal wrapped it, or None if nothing suggests that. Prose may be wider still."""
+    lines = clean_text.split("\n")
+    lengths = Counter(length for length in map(len, lines) if _NARROWEST_TERMINAL <= length <= _WIDEST_TERMINAL)
+    width = max((length for length, count in lengths.items() if count > 1), default=None)
+    pieces, first_word, cut_anywhere = [], None, False
+    for line, below in pairwise([*lines, ""]):
+        first_word = first_word or line.split()[:1]
+        goes_on = len(line) == width and below.split()[:1] != first_word
+        # Wrapping between words drops the space, and joining such lines would fuse their words.
+        cut_anywhere |= goes_on and bool(line.endswith(" ") or below.startswith(" ") or _SPLIT_FIGURE.search(line))
+        pieces.append(line if goes_on else line + "\n")
+        first_word = first_word if goes_on else None
+    return "".join(pieces) if cut_anywhere else None
 
 
 def content_lines(clean_text: str) -> list[str]:
@@ -49,15 +51,3 @@ def content_lines(clean_text: str) -> list[str]:
         clean_text = clean_text.replace(markup, plain)
     lines = (line.replace("|", " ") if line.startswith("|") else line for line in clean_text.split("\n"))
     return [line for line in map(str.strip, lines) if 0 < len(line) <= MAX_LINE_CHARS]
-
-
-def _without_launcher_labels(lines: list[str]) -> list[str]:
-    """`srun --label` and `pdsh` write `name: ` before every line, which a tool's own `name: ` never repeats."""
-    labels = [match[1] if (match := _LAUNCHER_LABEL.match(line)) else None for line in lines]
-    unspaced = (label for label, line in zip(labels, lines, strict=True) if line)
-    repeated = {label for label, below in pairwise(unspaced) if label and label == below}
-    repeated -= _TOOLS_OWN_LABELS
-    return [
-        line[len(label) + 1 :].lstrip() if label and label in repeated else line
-        for label, line in zip(labels, lines, strict=True)
-    ]

@@ -2,61 +2,48 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
 from itertools import pairwise
+
+from msgspec.structs import replace
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo
-from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.snapshot import Reading, ReadingKind, Snapshot, Source
 from gpuexplorer.core.topology import MAX_GPUS, Topology
 
 _BUS_ID = re.compile(r"([0-9a-f]{1,8}):([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
 _MAX_QUOTE_CHARS = 200
 
 
-class Kind(IntEnum):
-    """Kinds of input, in the order of their claim to number the GPUs and to draw the graph."""
-
-    SNAPSHOT = 0
-    DEVICE_TREE = 1  # hwloc and NCCL XML
-    NVIDIA_SMI = 2
-    BENCHMARK = 3  # numbered by CUDA or by rank
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One output of one tool."""
-
-    kind: Kind
-    snapshot: Snapshot
-
-    @property
-    def label(self) -> str:
-        return next((source.label for source in self.snapshot.sources), "the snapshot")
-
-    @property
-    def title(self) -> str:
-        """Tells this output from another in the same paste."""
-        tool = next((f" ({source.tool})" for source in self.snapshot.sources), "")
-        return self.label + tool
-
-
 def imported(
-    kind: Kind,
+    kind: ReadingKind,
     label: str,
     tool: str,
     topology: Topology,
     measurements: Iterable[Measurement] = (),
     probes: Iterable[ProbeInfo] = (),
     notes: Iterable[str] = (),
+    gaps: Iterable[str] = (),
     origin: Origin = Origin.IMPORTED,
 ) -> Reading:
+    """`gaps` say what is cut off or damaged. They are shown as notes too."""
     cells = tuple(measurements)
     used = {cell.probe for cell in cells}
     described = tuple({probe.name: probe for probe in probes if probe.name in used}.values())
-    source = Source(origin, label, tool)
-    return Reading(kind, Snapshot(topology, cells, described, (source,), tuple(dict.fromkeys(notes))))
+    source = Source(origin, label, tool, gaps=tuple(dict.fromkeys(gaps)))
+    all_notes = tuple(dict.fromkeys([*source.gaps, *notes]))
+    return Reading(kind, Snapshot(topology, cells, described, (source,), all_notes), label)
+
+
+def with_gap(reading: Reading, gap: str) -> Reading:
+    snapshot = reading.snapshot
+    sources = tuple(replace(source, gaps=(*source.gaps, gap)) for source in snapshot.sources)
+    return replace(reading, snapshot=replace(snapshot, sources=sources, notes=(*snapshot.notes, gap)))
+
+
+def on_host(reading: Reading, host: str) -> Reading:
+    sources = tuple(replace(source, host=host) for source in reading.snapshot.sources)
+    return replace(reading, snapshot=replace(reading.snapshot, sources=sources))
 
 
 def check_gpu_count(count: int) -> None:

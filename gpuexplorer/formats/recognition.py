@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.snapshot import FORMAT_NAME
+from gpuexplorer.core.snapshot import FORMAT_NAME, Reading, ReadingKind
 from gpuexplorer.core.snapshot_file import decode_snapshot
+from gpuexplorer.core.topology import Topology
 from gpuexplorer.formats.device_trees import parse_xml
 from gpuexplorer.formats.hwloc_xml import read_hwloc_xml
 from gpuexplorer.formats.nccl_tests import read_nccl_tests
@@ -15,8 +17,9 @@ from gpuexplorer.formats.nvbandwidth.json_reader import read_nvbandwidth_json
 from gpuexplorer.formats.nvbandwidth.text_reader import read_nvbandwidth_text
 from gpuexplorer.formats.osu import read_osu
 from gpuexplorer.formats.p2p_test import read_p2p_test
-from gpuexplorer.formats.pastes import cleaned, content_lines
-from gpuexplorer.formats.reading import Kind, Reading
+from gpuexplorer.formats.pastes import cleaned, content_lines, unwrapped
+from gpuexplorer.formats.prefixes import Stream, label_shape, streams
+from gpuexplorer.formats.reading import imported, on_host, quoted, with_gap
 from gpuexplorer.formats.smi.reader import read_smi
 
 KNOWN_OUTPUTS = (
@@ -29,6 +32,14 @@ _DOCUMENT = re.compile(
     r"|<(system|topology)(?:\s[^<>]{0,200})?>(?=\s{0,999}<)"
 )
 _XML_READERS = {"system": read_nccl_xml, "topology": read_hwloc_xml}
+_WRAPPED_VALUE = re.compile(r'="[^"<>\n]*+\n')
+_LAUNCHER = re.compile(r"\b(?:pdsh|clush|srun|mpirun|mpiexec)\s")
+# Slurm, PBS and LSF, a shell, and a user.
+_STOPPED = re.compile(
+    r"CANCELLED AT |DUE TO TIME LIMIT|PBS: job killed|TERM_RUNLIMIT|srun: (?:error: .{0,300}: task|Job step aborted)"
+    r"|^(?:Killed|Terminated|Segmentation fault|Bus error|\^C)",
+    re.MULTILINE,
+)
 
 # A reader runs only on a text that has one of its words.
 _TEXT_READERS: list[tuple[tuple[str, ...], Callable[[Sequence[str], str], Iterable[Reading]]]] = [
@@ -42,18 +53,87 @@ _TEXT_READERS: list[tuple[tuple[str, ...], Callable[[Sequence[str], str], Iterab
 
 def recognise(text: str, label: str) -> list[Reading]:
     """Every output in the text. A text with none is an error."""
-    readings, prose = _documents(cleaned(text), label)
+    text = cleaned(text)
+    refusal, readings = None, []
+    try:
+        readings = _read_streams(text, label)
+    except ExplorerError as error:
+        refusal = error
+    # Wrapped lines read as damage. Joining them is right if that mends it all, and changes nothing that was read.
+    if (refusal or _note_count(readings)) and (joined := unwrapped(text)):
+        with suppress(ExplorerError):
+            mended = _read_streams(joined, label)
+            whole = not any(reading.snapshot.gaps for reading in mended)
+            better = refusal or _note_count(mended) < _note_count(readings)
+            if whole and better and _facts(mended) >= _facts(readings):
+                return mended
+    if refusal:
+        raise refusal
+    return readings
+
+
+def _note_count(readings: Sequence[Reading]) -> int:
+    return sum(len(reading.snapshot.notes) for reading in readings)
+
+
+def _facts(readings: Sequence[Reading]) -> set[object]:
+    cells = (cell for each in readings for cell in each.snapshot.measurements)
+    figures = {(cell.src, cell.dst, cell.value) for cell in cells if cell.value}
+    return {*figures, *(relation for each in readings for relation in each.snapshot.topology.stated_relations)}
+
+
+def _read_streams(text: str, label: str) -> list[Reading]:
+    parts = list(streams(text))
+    commands = [line for each in parts if not each.label for line in each.text.split("\n") if _LAUNCHER.search(line)]
+    above = f"{commands[0]}\n" if len(commands) == 1 else ""
+    found = [(each, _read_stream(above * bool(each.label) + each.text, label)) for each in parts]
+    readings = list(_with_hosts(found, label))
+    if any(reading.snapshot.measurements or reading.snapshot.topology.parts for reading in readings):
+        return _with_stop(readings, parts)
+    if notes := [note for reading in readings for note in reading.snapshot.notes]:
+        raise ExplorerError(f"Nothing in it could be read. {notes[0]}")
+    if not any(each.text.strip() for each in parts):
+        raise ExplorerError("It is empty.")
+    raise ExplorerError(f"It holds no output that gpuexplorer knows: {KNOWN_OUTPUTS}.")
+
+
+def _read_stream(text: str, label: str) -> list[Reading]:
+    readings, prose = _documents(text, label)
     lines = content_lines(prose)
     for words, reader in _TEXT_READERS:
         if any(word in prose for word in words):
             readings += reader(lines, label)
-    if any(reading.snapshot.measurements or reading.snapshot.topology.parts for reading in readings):
-        return readings
-    if notes := [note for reading in readings for note in reading.snapshot.notes]:
-        raise ExplorerError(f"Nothing in it could be read. {notes[0]}")
-    if not prose.strip() and not readings:
-        raise ExplorerError("It is empty.")
-    raise ExplorerError(f"It holds no output that gpuexplorer knows: {KNOWN_OUTPUTS}.")
+    return readings
+
+
+def _with_hosts(found: Sequence[tuple[Stream, list[Reading]]], label: str) -> Iterator[Reading]:
+    """A host that printed nothing readable, where its siblings did, is an output with a gap."""
+    heard = {stream.label for stream, readings in found if readings and stream.label}
+    # Of an MPI job, only the first rank prints.
+    shapes = {
+        label_shape(stream.label)
+        for stream, readings in found
+        if stream.label and readings and not any(each.snapshot.topology.gpus_hidden for each in readings)
+    }
+    silent = {
+        stream.label: stream
+        for stream, _ in found
+        if stream.label and stream.expected and stream.label not in heard and label_shape(stream.label) in shapes
+    }
+    for stream, readings in found:
+        named = stream.label if len(heard) + len(silent) > 1 else None
+        yield from (on_host(reading, named) if named else reading for reading in readings)
+    for host, stream in silent.items():
+        gap = f"It printed no output that could be read. Its text: {quoted(stream.text) or 'none.'}"
+        yield on_host(imported(ReadingKind.BENCHMARK, label, "no known tool", Topology(), gaps=[gap]), host)
+
+
+def _with_stop(readings: list[Reading], parts: Sequence[Stream]) -> list[Reading]:
+    for text in (each.text for each in parts):
+        if stop := _STOPPED.search(text):
+            line = text[text.rfind("\n", 0, stop.start()) + 1 :].partition("\n")[0]
+            return [with_gap(reading, f"The job was stopped: {quoted(line)}") for reading in readings]
+    return readings
 
 
 def _documents(text: str, label: str) -> tuple[list[Reading], str]:
@@ -73,14 +153,18 @@ def _xml(text: str, start: re.Match[str], label: str) -> tuple[Reading, int]:
     if (end := text.find(closing, start.end())) < 0:
         raise ExplorerError(f"Its XML is cut off before {closing}, so parts of the machine may be missing.")
     end += len(closing)
+    if _WRAPPED_VALUE.search(text, start.start(), end):
+        raise ExplorerError(
+            "Its XML has a line break inside a value, as when lines were wrapped. Give the file itself."
+        )
     return _XML_READERS[start[1]](parse_xml(text[start.start() : end]), label), end
 
 
 def _json(text: str, start: re.Match[str], label: str) -> tuple[Reading, int]:
     try:
-        document, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        document, end = json.JSONDecoder().raw_decode(text, start.start())
     except (ValueError, RecursionError) as error:
         raise ExplorerError(f"Its JSON is cut off or damaged: {error}.") from error
     if FORMAT_NAME in start[0]:
-        return Reading(Kind.SNAPSHOT, decode_snapshot(text[start.start() : end])), end
+        return Reading(ReadingKind.SNAPSHOT, decode_snapshot(text[start.start() : end]), label), end
     return read_nvbandwidth_json(document, label), end

@@ -24,6 +24,7 @@ class RunOptions:
     loops: int | None = None
     statistic: str = "median"
     gpus: tuple[int, ...] | None = None
+    budget_ms: int | None = None  # sample each experiment for this long, however steady it is
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:

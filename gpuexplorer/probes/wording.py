@@ -14,7 +14,7 @@ ENGINE_WORDS = {
     Engine.CPU: "CPU threads",
     Engine.PAGEABLE: "copy engine with pageable memory",
     Engine.TMA: "TMA kernel",
-    Engine.PEAK: "fastest kernel",
+    Engine.PEAK: "fastest method",
     Engine.READ_ONLY: "read-only SM kernel",
     Engine.WRITE_ONLY: "write-only SM kernel",
 }

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from gpuexplorer.analysis.diagnosis import Finding
+from gpuexplorer.analysis.comparison import worst_of_repeats
+from gpuexplorer.analysis.diagnosis.findings import CellKey, Finding
 from gpuexplorer.views.survey import Survey
 from gpuexplorer.views.verdicts import VERDICT_COLOURS
 
@@ -13,21 +14,34 @@ def findings_data(survey: Survey) -> dict[str, Any]:
     positions: dict[tuple[str, str], list[int]] = defaultdict(list)
     for position, link in enumerate(survey.completed.links):
         positions[link.a, link.b].append(position)
+    series_of = _series_of_worst_repeats(survey)
     return {
         "verdict": diagnosis.verdict,
         "headline": diagnosis.headline,
         "colours": VERDICT_COLOURS,
         "checked": diagnosis.checked,
         "unchecked": diagnosis.unchecked,
-        "findings": [_finding(each, [at for ends in each.links for at in positions[ends]]) for each in diagnosis],
+        "findings": [
+            _finding(each, [at for ends in each.links for at in positions[ends]], series_of) for each in diagnosis
+        ],
     }
 
 
-def _finding(finding: Finding, links: list[int]) -> dict[str, Any]:
+def _series_of_worst_repeats(survey: Survey) -> dict[CellKey, str]:
+    """Each run of a probe has a chart of its own, and a finding is about the worst."""
+    cells = survey.snapshot.measurements
+    if not survey.snapshot.readings or (worst := worst_of_repeats(cells)) is cells:
+        return {}
+    chosen = set(map(id, worst))
+    return {cell.key: chart.series for chart in survey.charts for cell in chart.cells if id(cell) in chosen}
+
+
+def _finding(finding: Finding, links: list[int], series_of: dict[CellKey, str]) -> dict[str, Any]:
     """Its cells go as pairs of ends. Most probes have the same pairs, so each set of pairs is sent once."""
     by_chart: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for probe, series, src, dst, *_ in finding.cells:
-        by_chart[probe, series].append(f"{src} {dst}")
+    for key in finding.cells:
+        probe, series, src, dst, *_ = key
+        by_chart[probe, series_of.get(key, series)].append(f"{src} {dst}")
     pair_sets: dict[frozenset[str], int] = {}
     charts = [(*chart, pair_sets.setdefault(frozenset(pairs), len(pair_sets))) for chart, pairs in by_chart.items()]
     fields = ("code", "severity", "subjects", "title", "evidence", "cause", "confirm")

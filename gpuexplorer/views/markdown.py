@@ -6,7 +6,7 @@ from collections import Counter
 from gpuexplorer.analysis.diagnosis import Diagnosis
 from gpuexplorer.core.measurement import Status
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, one_line
 from gpuexplorer.views.charts import Chart, Digest
 from gpuexplorer.views.summary import problems, range_words, software_line, source_line, status_line
 from gpuexplorer.views.survey import Survey, survey_to_share
@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
-    """The machine and one row a probe, as Markdown. `redact` removes host names, UUIDs, serials and file names."""
+    """The machine and one row a probe, as Markdown. `redact` keeps only what is known to be safe."""
     return markdown_of(survey_to_share(snapshot, redact=redact))
 
 
@@ -65,5 +65,4 @@ def _bullets(lines: list[str]) -> str:
 
 def _text(words: str) -> str:
     """One line that Markdown shows as it is."""
-    printable = "".join(letter if letter.isprintable() else " " for letter in words)
-    return _MARKUP.sub(r"\\\g<0>", printable)
+    return _MARKUP.sub(r"\\\g<0>", one_line(words))

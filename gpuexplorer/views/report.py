@@ -19,7 +19,7 @@ from gpuexplorer.views.words import snapshot_title
 
 
 def report(snapshot: Snapshot, path: str | os.PathLike[str], *, redact: bool = False) -> None:
-    """Write the report, which `load` reads back. `redact` removes host names, UUIDs, serials and file names."""
+    """Write the report, which `load` reads back. `redact` keeps only what is known to be safe."""
     write_atomically(path, report_html(snapshot, redact=redact).encode())
 
 

@@ -6,9 +6,9 @@ from gpuexplorer.analysis.diagnosis import Diagnosis, diagnose
 from gpuexplorer.core.ceilings import Router
 from gpuexplorer.core.completion import completed
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.redaction import redacted
 from gpuexplorer.views.charts import Chart, charts_of
 
 

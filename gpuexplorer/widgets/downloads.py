@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from gpuexplorer.core.errors import unknown_name
-from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.formats.exports import to_csv, to_nvbandwidth_json
+from gpuexplorer.formats.redaction import redacted
 from gpuexplorer.views.markdown import summary
 from gpuexplorer.views.picture import snapshot_picture
 from gpuexplorer.views.report import report_html

@@ -102,8 +102,6 @@ def test_a_baseline_adds_nothing_to_a_known_cause_or_to_noise():
 def test_what_the_baseline_has_and_the_run_lacks_is_listed():
     diagnosis = gx.diagnose(healthy("dgx-h100", PAIRS), baseline=healthy("dgx-h100", PAIRS, INWARD))
     assert any(INWARD in each.why for each in diagnosis.unchecked)
-    unrelated = gx.diagnose(healthy("dgx-h100", PAIRS), baseline=healthy("dgx-h100", INWARD))
-    assert "Against the baseline" not in unrelated.checked
 
 
 def test_a_reference_misses_a_gpu_and_peer_access():

@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 import gpuexplorer as gx
-from gpuexplorer.core.redaction import redacted
 from gpuexplorer.core.units import parse_bytes
+from gpuexplorer.formats.redaction import redacted
 from tests.fakes.cuda import FakeCuda
 from tests.fakes.machines import SMALL, connect_to
 
@@ -83,7 +83,7 @@ def test_the_frame(snapshot):
 def test_redaction_removes_names_and_keeps_figures(snapshot):
     secret = snapshot.topology.gpus[0]
     clean = redacted(replace(snapshot, notes=(f"{secret.host} lost {secret.uuid}.",)))
-    assert clean.notes == ("host1 lost (redacted).",)
+    assert clean.notes == ("Text was removed here.",)
     assert (clean.topology.gpus[0].uuid, clean.topology.gpus[0].host, clean.sources[0].label) == (
         None,
         "host1",

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 import gpuexplorer as gx
-from gpuexplorer.core.redaction import redacted
+from gpuexplorer.formats.redaction import redacted
 from gpuexplorer.machines.ranks.joining import View, choose_gpu, join
 from gpuexplorer.probes.lookup import find_probes
 from gpuexplorer.probes.options import RunOptions

@@ -67,12 +67,16 @@ class Advice(Record, frozen=True, omit_defaults=False):
     crossovers: tuple[Crossover, ...]
     snippet: str
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]  # those of the notes that tell of corrupt data
 
     @property
     def origin(self) -> Origin | None:
         return Origin(self.basis.partition(",")[0]) if self.basis else None
 
     def __str__(self) -> str:
+        return " ".join([self._recommendation(), *(f"Warning: {each}" for each in self.warnings)])
+
+    def _recommendation(self) -> str:
         library, ruled = (self.rule.library, self.rule.protocol) if self.rule else (None, None)
         if self.time_s is None:
             return f"Use {self.protocol}. No protocol has a time here, so this is {library}'s rule alone."
@@ -171,6 +175,7 @@ def _answer(options: Options, question: Question) -> Advice:
         crossovers=race.crossovers(),
         snippet=snippet(protocol, situation, options.ranks(situation), size_bytes),
         notes=_notes(options, situation, candidates),
+        warnings=options.warnings,
     )
 
 

@@ -1,6 +1,7 @@
 """The model's times for a snapshot's machine, on the rates of its own copies where it has them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,10 +9,11 @@ from msgspec.structs import replace
 
 from gpuexplorer.analysis.advice.curves import Curve, modelled_curve
 from gpuexplorer.analysis.advice.question import EXCHANGES, Situation
+from gpuexplorer.analysis.comparison import worst_of_repeats
 from gpuexplorer.core.ends import HOST, gpu_end, gpu_index
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.hardware import find_gpu_spec
-from gpuexplorer.core.measurement import Origin, Status
+from gpuexplorer.core.measurement import Convention, Origin, Status
 from gpuexplorer.core.messages import Protocol
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.record import Record
@@ -115,9 +117,14 @@ class Estimates:
         # A ring's ranks share links, so a copy that ran alone can only lower their rates.
         timed = {field: rate for field, pairs in ends.items() if (rate := self._slowest_copy_gbps(pairs))}
         rates = {field: min(rate, getattr(channel, field)) if ring else rate for field, rate in timed.items()}
+        if staged_gbps := self._slowest_copy_gbps(edges, staged=True):
+            timed["staged_gbps"] = rates["staged_gbps"] = staged_gbps
+        if link_gbps := self._host_link_bound_gbps(names):
+            unmeasured = (field for field in ("download_gbps", "upload_gbps") if field not in timed)
+            rates |= {field: min(getattr(channel, field), link_gbps) for field in unmeasured}
         channel = replace(channel, **rates)
         which = " and ".join(names) if len(names) < 3 else f"{len(names)} GPUs in a ring"
-        notes = [f"The model stands for {which}{', at the rates of the copies in this snapshot' if timed else ''}."]
+        notes = [f"The model stands for {which}{', at the rates of the copies in this snapshot' if rates else ''}."]
         stock_peers = (spec := find_gpu_spec(group[0].name)) is None or spec.pcie_peers
         if lone and stock_peers:
             channel = replace(channel, peer_gbps=min(channel.download_gbps, channel.upload_gbps))
@@ -129,16 +136,30 @@ class Estimates:
         return Setting(channel, bool(channel.peer_gbps), tuple(notes), corruption, _DOUBT if doubtful else None)
 
     @cached_property
-    def _copies_gbps(self) -> dict[tuple[str, str], float]:
-        rates: dict[tuple[str, str], float] = {}
-        for copy in large_one_way_copies(self._snapshot):
-            if copy.engine == Engine.CE and not copy.shared_gpu and copy.step is None:
-                ends = _as_gpu(copy.src), _as_gpu(copy.dst)
-                rates[ends] = max(rates.get(ends, 0), copy.value or 0)
-        return rates
+    def _copies_gbps(self) -> dict[tuple[str, str, bool], float]:
+        """By ends and by whether it was staged. Of several runs the slowest counts, and of engines the copy engine."""
+        snapshot = replace(self._snapshot, measurements=worst_of_repeats(self._snapshot.measurements))
+        best: dict[tuple[str, str, bool], tuple[int, float]] = {}
+        for copy in large_one_way_copies(snapshot):
+            if not copy.shared_gpu:
+                key = _as_gpu(copy.src), _as_gpu(copy.dst), copy.engine == Engine.STAGED
+                best[key] = max(best.get(key, (0, 0)), (2 if copy.engine == Engine.CE else 1, copy.value or 0))
+        summed = {probe.name for probe in snapshot.probes if probe.convention is Convention.DUPLEX_SUMMED}
+        for copy in snapshot.measurements:  # a duplex table alone: one way cannot beat both ways together
+            if copy.probe in summed and copy.value and copy.engine in (Engine.CE, Engine.SM, Engine.STAGED):
+                best.setdefault((copy.src, copy.dst, copy.engine == Engine.STAGED), (0, copy.value))
+        return {key: gbps for key, (_, gbps) in best.items()}
 
-    def _slowest_copy_gbps(self, edges: _Edges) -> float | None:
-        return min((self._copies_gbps[edge] for edge in edges if edge in self._copies_gbps), default=None)
+    def _slowest_copy_gbps(self, edges: _Edges, *, staged: bool = False) -> float | None:
+        return min(filter(None, (self._copies_gbps.get((*edge, staged)) for edge in edges)), default=None)
+
+    def _host_link_bound_gbps(self, gpus: Sequence[str]) -> float | None:
+        """A staged copy crosses two links in turn at worst, so a GPU's link has at most twice its best such rate."""
+        best_gbps: dict[str, float] = defaultdict(float)
+        for (src, dst, staged), gbps in self._copies_gbps.items():
+            for gpu in (src, dst) if staged else ():
+                best_gbps[gpu] = max(best_gbps[gpu], 2 * gbps)
+        return min(filter(None, map(best_gbps.get, gpus)), default=None)
 
     def _corruption(self, edges: _Edges) -> str | None:
         pairs = set(map(frozenset, edges))

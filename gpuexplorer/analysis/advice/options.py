@@ -8,9 +8,11 @@ from gpuexplorer.analysis.advice.curves import Curve, fitted_curve
 from gpuexplorer.analysis.advice.estimates import Estimates
 from gpuexplorer.analysis.advice.evidence import PROBE_OF_PATTERN, Evidence, Sweep
 from gpuexplorer.analysis.advice.question import SPACES, Situation
+from gpuexplorer.analysis.diagnosis import diagnose
+from gpuexplorer.analysis.diagnosis.codes import CORRUPTION
 from gpuexplorer.buffers.rules import PROTOCOLS
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.measurement import Origin, Status
 from gpuexplorer.core.ranks import HIDDEN_GPU_REASON
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
@@ -27,6 +29,15 @@ _HIDDEN_GPUS = (
     "The launcher hid each rank's GPU from the others, as --gpus-per-task=1 does. That can turn IPC off, and slow or "
     "abort a CUDA-aware MPI. Let every rank see its node's GPUs, or suppose that peer access is off."
 )
+
+
+def _corruption_warnings(snapshot: Snapshot) -> tuple[str, ...]:
+    """Whichever GPUs the advice stands for, a job may be given the others."""
+    if all(cell.status is not Status.CORRUPT for cell in snapshot.measurements):
+        return ()
+    label = " in the model" * (snapshot.origins == (Origin.MODELLED,))
+    found = (finding for finding in diagnose(snapshot) if finding.code in CORRUPTION)
+    return tuple(f"{finding.title}{label}. Keep jobs away from that, whatever the protocol." for finding in found)
 
 
 class Option(Record, frozen=True):
@@ -46,6 +57,7 @@ class Options:
         self.evidence, self._estimates = Evidence(snapshot, osu_placement), Estimates(snapshot)
         self._aware, self._aware_reason = self.evidence.cuda_aware()
         self._hidden = any(each.reason == HIDDEN_GPU_REASON for each in snapshot.topology.peerings)
+        self.warnings = _corruption_warnings(snapshot)
         self.gpu_count = len(self._estimates.gpus)
         self.option = lru_cache(maxsize=None)(self._option)
 
@@ -83,7 +95,7 @@ class Options:
 
     def notes(self, situation: Situation) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """What to say in any case, and what to add if any time is modelled."""
-        notes = []
+        notes = [*self.warnings]
         elsewhere = (situation.pattern, situation.placement, not situation.shared_gpu) in self.evidence.situations()
         if situation.shared_gpu:
             notes.append("These ranks share a GPU. Their figures say nothing of ranks with a GPU each.")

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from gpuexplorer.analysis.comparison import worst_of_repeats
 from gpuexplorer.analysis.diagnosis.codes import CODES
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.core.completion import completed
-from gpuexplorer.core.ends import gpu_end, gpu_index
+from gpuexplorer.core.ends import ALL, gpu_end, gpu_index
 from gpuexplorer.core.measurement import Cell
-from gpuexplorer.core.parts import Bridge, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.routes import Paths
 from gpuexplorer.core.snapshot import Snapshot
 
@@ -22,13 +23,18 @@ class Case:
     """`topology` is the machine as it is. `paths` are those of the same machine with every link at its best."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+        self.snapshot = replace(snapshot, measurements=worst_of_repeats(snapshot.measurements))
         self.stated = snapshot.topology
         self.topology = completed(self.stated)
         self.gpus = {gpu.id: gpu for gpu in self.topology.gpus}
         self.probes = {probe.name: probe for probe in snapshot.probes}
         self.conditions = {gpu_end(each.gpu): each for each in snapshot.conditions if gpu_end(each.gpu) in self.gpus}
         self.under_load = {link.b: link for each in self.conditions.values() for link in each.pcie_path}
+        self.nvswitches = [each.id for each in self.topology.bridges if each.kind is BridgeKind.NVSWITCH]
+        # A benchmark lists no NIC, and nor does nvidia-smi without an RDMA driver, as in most containers.
+        self.lists_nics = bool(self.stated.nics) or any(
+            link.kind is LinkKind.PCIE and not link.inferred for link in self.stated.links
+        )
         self.in_vm = any(gpu.is_guest for gpu in self.gpus.values())
         self.paths = Paths(replace(self.topology, links=tuple(map(_at_its_best, self.topology.links))))
         self.beneath: dict[str, list[str]] = defaultdict(list)  # the GPUs whose host copies pass each part
@@ -47,6 +53,11 @@ class Case:
 
     def gpus_of(self, cell: Cell) -> set[str]:
         return {gpu.id for end in (cell.src, cell.dst) if (gpu := self.gpu_at(end))}
+
+    def involves_all(self, cell: Cell) -> bool:
+        """Whether other GPUs than its ends take part in the cell's experiment."""
+        probe = self.probes.get(cell.probe)
+        return bool(probe and probe.contended) or ALL in (cell.src, cell.dst)
 
     def is_placed(self, gpu: str) -> bool:
         """Whether the source says where in the PCIe tree a GPU sits."""

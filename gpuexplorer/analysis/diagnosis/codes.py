@@ -24,13 +24,36 @@ _IOMMU = "sudo dmesg | grep -e DMAR -e IOMMU"
 _XID = "nvidia-smi -L; sudo dmesg | grep Xid"
 _MATRIX = "nvidia-smi topo -m"
 
+CORRUPTION = frozenset({"p2p-corrupt", "data-corrupt"})
+# Only timings show these, so a live check measures their cells again before it reports them.
+FROM_TIMING = frozenset(
+    {"above-ceiling", "pcie-slow", "nvlink-slow", "remote-numa", "host-slow", "memory-slow", "acs-redirect"}
+    | {"p2p-slower-than-staging", "pair-slow", "copy-type-slow", "multicast-slow", "p2p-stall"}
+    | {"concurrency-collapse", "below-baseline"}
+)
+
 CODES = {
+    "other-machine": Explanation(
+        "The reference is the wrong one, or this is not the hardware that it should be. Nothing was compared with it.",
+        "nvidia-smi -L",
+    ),
     "fabric-manager": Explanation(
         "The NVSwitches' fabric manager is not running, or has not finished. Just after boot this passes by itself.",
         _FABRIC,
     ),
+    "fabric-unhealthy": Explanation(
+        "The GPU has joined the fabric, but the fabric reports lost bandwidth, a bad route or a wrong configuration.",
+        "nvidia-smi{gpu} -q | grep -A 12 Fabric",
+    ),
     "gpu-unusable": Explanation("The GPU has fallen off the bus, or the driver or its settings lock it.", _XID),
     "gpu-missing": Explanation("A GPU is lost, or is hidden by CUDA_VISIBLE_DEVICES or a container.", _XID),
+    "nic-missing": Explanation(
+        "A NIC has fallen off the bus or has no driver, or a container hides it.", "lspci | grep -i -e ether -e infini"
+    ),
+    "memory-missing": Explanation(
+        "A memory module has failed or was never fitted, or this is a smaller configuration.",
+        "numactl --hardware; nvidia-smi --query-gpu=pci.bus_id,memory.total --format=csv",
+    ),
     "p2p-corrupt": Explanation(
         "Peer access is advertised but broken, as under a translating IOMMU, VFIO or a patched driver. "
         "Do not use it: NCCL_P2P_DISABLE=1 stages NCCL's copies through the host.",
@@ -123,12 +146,22 @@ CODES = {
         "Each GPU is fast with others, so the fault lies between them: a switch, the CPU, or the link between sockets.",
         f"{_MATRIX}; lspci -tv",
     ),
+    "copy-type-slow": Explanation(
+        "The same path carries other copies at full speed, so its width is not the cause. Retries on a link, a low "
+        "clock, another process or a driver setting can slow one type of copy.",
+        "nvidia-smi{gpu} -q -d PERFORMANCE,CLOCK,PIDS; nvidia-smi nvlink -e{gpu}",
+    ),
+    "multicast-slow": Explanation(
+        "Copies between pairs do not explain it. The NVSwitches replicate the data, so suspect them or the fabric "
+        "manager. NCCL's NVLS will be slow too.",
+        _FABRIC,
+    ),
     "p2p-stall": Explanation(
         "Peer requests are being dropped or are timing out, as with ACS or a translating IOMMU.",
         f"sudo lspci -vvv | grep ACSCtl; {_IOMMU}",
     ),
     "concurrency-collapse": Explanation(
-        "A PCIe root or switch mishandles several streams at once. Single copies do not show it, and collectives do.",
+        "A switch or a CPU mishandles several streams at once. Single copies do not show it, and collectives do.",
         "lspci -tv",
     ),
     "collective-slow": Explanation(

@@ -2,17 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from statistics import median
 
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, PEERS, Figure, Kind, Mode, Way
 from gpuexplorer.analysis.phrases import cell_name, in_order
+from gpuexplorer.core.measurement import Convention
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.routes import Hop
 from gpuexplorer.core.units import counted, format_figure
 
 _COLLAPSED = 0.35  # of a fair share; the reported cases fell to 7% and 13% of a lone copy
 _USUAL_SHARE = 0.75  # of a link's ceiling, where no lone copy crossed it
+
+_DUPLEX_SHARE = 0.4  # of a one-way rate, each way; sound hosts give 0.46 and more
 
 _Loss = tuple[Way, Figure, float]  # with the rate that sharing would leave
 
@@ -27,7 +31,7 @@ def collapse_findings(case: Case, ways: Collection[Way], excused: set[str]) -> I
             fans += [(way, each) for each in way.figures if each.cell.engine != "multicast"]
         elif way.kind in PEERS or way.kind in HOSTS:
             for each in way.figures:
-                if each.mode is Mode.CONTENDED and "bidirectional" not in each.cell.probe:
+                if each.mode is Mode.CONTENDED:
                     together[each.cell.probe, each.cell.series].append((way, each))
     for way in ways if together or fans else ():
         if way.kind in PEERS or way.kind in HOSTS:
@@ -42,7 +46,7 @@ def collapse_findings(case: Case, ways: Collection[Way], excused: set[str]) -> I
     _, worst, fair_gbps = min(losses, key=lambda loss: loss[1].gbps / loss[2])
     evidence = [
         f"{cell_name(worst.cell)}: {format_figure(worst.gbps)} GB/s, "
-        f"where a fair share of its links is {format_figure(fair_gbps)}.",
+        f"where a fair share of its links is at least {format_figure(fair_gbps)}.",
         f"{counted(len(losses), 'cell')} collapsed.",
     ]
     gpus = in_order(gpu for way, _, _ in losses for gpu in way.gpus)
@@ -64,13 +68,16 @@ def _note_lone_copy(case: Case, way: Way, carried_gbps: dict[Hop | str, float], 
 def _losses(case: Case, flows: Sequence[tuple[Way, Figure]], carried_gbps: dict[Hop | str, float]) -> Iterator[_Loss]:
     """A link is taken to carry no more than one lone copy did, so the fair share is never too high."""
     users = Counter(resource for way, _ in flows for resource in _resources(case, way))
+    duplex = case.probes[flows[0][1].cell.probe].convention is not Convention.ONE_WAY
+    usual_gbps = median(each.gbps for _, each in flows)
     for way, each in flows:
         shares = [
             capacity / users[resource]
             for resource in _resources(case, way)
             if (capacity := carried_gbps.get(resource) or _usual_gbps(resource, way)) is not None
         ]
-        if fair_gbps := min(shares, default=0.0):
+        like_the_others_gbps = usual_gbps / 2 if way.kind in (*HOSTS, Kind.NVLINK) else 0.0
+        if fair_gbps := max(min(shares, default=0.0) * (_DUPLEX_SHARE if duplex else 1), like_the_others_gbps):
             yield way, each, fair_gbps
 
 

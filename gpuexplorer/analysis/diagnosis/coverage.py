@@ -13,8 +13,10 @@ from gpuexplorer.core.measurement import Origin, Status
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.units import counted
 
-_Item = tuple[str, str | None]  # a check, and why it could not be made
+Item = tuple[str, str | None]  # a check, and why it could not be made
 
+_COPIES = {"Host copies": HOSTS, "Copies within a GPU": (Kind.LOCAL,), "Copies between GPUs": (*PEERS, Kind.STAGED)}
+_MOST_GAPS = 2
 _NOT_RECORDED = "The source does not record it; `gpuexplorer check` on the machine does."
 _STATE = {
     "other_processes": "Other processes",
@@ -24,32 +26,56 @@ _STATE = {
 _PEER_STATE = {"iommu": "IOMMU setting", "acs_redirects": "ACS setting"}
 
 
-def coverage(case: Case, judgements: Sequence[Judgement], judged: set[str]) -> tuple[list[str], list[Unchecked]]:
-    """`judged` are the probes of which some figure was judged. Checks that lack the same thing share an entry."""
-    items = [*_speeds(case, judgements), *_machine(case, judgements), *_leftovers(case, judged)]
-    by_reason: dict[str, list[str]] = {}
-    for what, why in items:
-        if why:
-            by_reason.setdefault(why, []).append(what)
-    return [what for what, why in items if not why], [
-        Unchecked("; ".join(what), why) for why, what in by_reason.items()
-    ]
+def coverage(case: Case, judgements: Sequence[Judgement], judged: set[str]) -> list[Item]:
+    """`judged` are the probes of which some figure was judged."""
+    return [*_speeds(case, judgements), *_machine(case, judgements), *_leftovers(case, judged)]
 
 
-def _speeds(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
+def gaps(case: Case, judgements: Sequence[Judgement]) -> Iterator[Unchecked]:
+    """What is missing from the run itself, and may be the very figure that shows a fault."""
+    if damage := case.snapshot.gaps:
+        more = f" {counted(len(damage) - _MOST_GAPS, 'more note')} like it." * (len(damage) > _MOST_GAPS)
+        yield Unchecked("Part of the output", f"{' '.join(damage[:_MOST_GAPS])}{more} Give the output of a whole run.")
+    cells = case.snapshot.measurements
+    if cancelled := sum(cell.status is Status.CANCELLED for cell in cells):
+        yield Unchecked(
+            f"{cancelled:,} of {counted(len(cells), 'cell')}", "The run ended before them. Run it to its end."
+        )
+    measured = {each.way.gpus for each in judgements if each.way.kind is Kind.NVLINK}
+    skipped = {
+        (src.id, dst.id)
+        for cell in (cells if measured else ())
+        if cell.status is Status.UNSUPPORTED and (src := case.gpu_at(cell.src)) and (dst := case.gpu_at(cell.dst))
+        if (src.id, dst.id) not in measured and case.topology.can_access(src.index, dst.index) is None
+        if case.paths.over_nvlink(src.id, dst.id) and not (src.unusable or dst.unusable or case.stated.ranks)
+    }
+    if skipped:
+        why = "They have NVLinks but no figure: they were not selected, or lack peer access. Measure every pair."
+        yield Unchecked(f"{counted(len(skipped), 'direction')}, such as {' to '.join(min(skipped))}", why)
+
+
+def unmeasured_gpus(case: Case, judgements: Sequence[Judgement]) -> dict[str, set[str]]:
+    """For each kind of copy that some GPU has a figure for, the GPUs that could have one and do not."""
+    usable = {gpu.id for gpu in case.gpus.values() if not gpu.unusable}
+    refusals = Counter(each.src for each in case.stated.peerings if each.access is False)
+    without_peers = {gpu.id for gpu in case.gpus.values() if refusals[gpu.index] >= len(case.gpus) - 1}
+    return {
+        what: usable - seen - (without_peers if Kind.STAGED in kinds else set())
+        for what, kinds in _COPIES.items()
+        if (seen := {gpu for each in judgements if each.way.kind in kinds for gpu in each.way.gpus})
+    }
+
+
+def _speeds(case: Case, judgements: Sequence[Judgement]) -> Iterator[Item]:
     if not case.gpus:
         yield "GPUs and their links", "The source describes no GPU."
         return
-    wanted = [("Host copies", HOSTS), ("Copies within a GPU", (Kind.LOCAL,))]
-    if len(case.gpus) > 1:
-        wanted.append(("Copies between GPUs", (*PEERS, Kind.STAGED)))
-    for what, kinds in wanted:
-        seen = {gpu for each in judgements if each.way.kind in kinds for gpu in each.way.gpus}
-        lacking = [gpu for gpu in case.gpus if gpu not in seen]
-        if seen and lacking:
-            yield f"{what} of {listed(lacking)}", "No large copy was measured."
-        else:
-            yield what, None if seen else "No large copy was measured."
+    if lost := [gpu.id for gpu in case.gpus.values() if gpu.unusable]:
+        yield f"Host copies of {listed(lost)}, and all others", "Nothing can run there."
+    seen = {each.way.kind for each in judgements}
+    for what, kinds in _COPIES.items():
+        if len(case.gpus) > 1 or Kind.STAGED not in kinds:
+            yield what, "No large copy was measured." if seen.isdisjoint(kinds) else None
     if any(each.way.ceiling_gbps is None for each in judgements):
         why = "Their links' speed is unknown, so they are judged against each other. Name the expected machine."
         yield "The ceilings of some figures", why
@@ -57,7 +83,7 @@ def _speeds(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
         yield "The slots' speed", "The source gives only the cards' names, so a slot of half their speed passes."
 
 
-def _machine(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
+def _machine(case: Case, judgements: Sequence[Judgement]) -> Iterator[Item]:
     on_pcie = [gpu for gpu in case.gpus if any(hop.kind is LinkKind.PCIE for hop in case.paths.climb(gpu))]
     if on_pcie:
         read = all(gpu in case.under_load for gpu in on_pcie)
@@ -78,7 +104,7 @@ def _machine(case: Case, judgements: Sequence[Judgement]) -> Iterator[_Item]:
         yield from _peer_checks(case, [each for each in judgements if each.way.kind in PEERS])
 
 
-def _peer_checks(case: Case, peers: Sequence[Judgement]) -> Iterator[_Item]:
+def _peer_checks(case: Case, peers: Sequence[Judgement]) -> Iterator[Item]:
     verified = any(not one.cell.probe.startswith("p2p_test") for each in peers for one in each.way.figures)
     yield "Data of peer copies", None if verified else "p2pBandwidthLatencyTest does not look at what arrives."
     handshakes = [cell for cell in case.snapshot.measurements if "handshake" in cell.probe]
@@ -101,10 +127,8 @@ def _why_unknown(case: Case, field: str) -> str:
     return next(filter(None, reasons), "It was not read during this run." if case.conditions else _NOT_RECORDED)
 
 
-def _leftovers(case: Case, judged: set[str]) -> Iterator[_Item]:
+def _leftovers(case: Case, judged: set[str]) -> Iterator[Item]:
     cells = case.snapshot.measurements
-    if cancelled := Counter(cell.status for cell in cells)[Status.CANCELLED]:
-        yield counted(cancelled, "cell"), "The run ended before them."
     if probes := list(
         dict.fromkeys(cell.probe for cell in cells if cell.value is not None and cell.probe not in judged)
     ):

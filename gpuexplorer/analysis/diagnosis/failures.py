@@ -8,14 +8,17 @@ from gpuexplorer.analysis.diagnosis.blame import by_culprit
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.core.causes import Cause, cause_of
 from gpuexplorer.core.measurement import Measurement, Status
-from gpuexplorer.core.parts import BridgeKind
 from gpuexplorer.core.units import counted
 
-_NO_FABRIC = re.compile(r"not yet initiali[sz]ed|SYSTEM_NOT_READY|SystemNotReady|error 802\b", re.IGNORECASE)
-_EXCLUSIVE = re.compile(r"busy or unavailable|DEVICES?_?UNAVAILABLE|error 46\b", re.IGNORECASE)
-_NO_ROOM = re.compile(r"out.of.memory|smaller size|NVRTC", re.IGNORECASE)
 _BETWEEN_GPUS = re.compile("device_to_device|all_to_one|one_to_all|all_pairs|multicast|bisect|p2p")
+_CODES = {
+    Cause.NO_FABRIC: "fabric-manager",
+    Cause.EXCLUSIVE: "gpu-exclusive",
+    Cause.NO_ROOM: "measurement-failed",
+    Cause.MULTICAST: "multicast-failed",
+}
 _TITLES = {
     "p2p-corrupt": "Peer copies{of} deliver wrong data",
     "data-corrupt": "Copies{of} deliver wrong data",
@@ -36,17 +39,17 @@ def failure_findings(case: Case) -> Iterator[Finding]:
         by_code["measurement-failed"] += cells
     elif cells:
         title = "Multicast fails, though the GPUs support it"
-        yield case.finding("multicast-failed", Severity.FAIL, _nvswitches(case), title, _evidence(cells), cells=cells)
+        yield case.finding("multicast-failed", Severity.FAIL, case.nvswitches, title, _evidence(cells), cells=cells)
     for code, cells in by_code.items():
         for gpus, explained in _by_culprit(case, cells):
             of = f" of {listed(gpus)}" if gpus else " of the GPU" * (code == "gpu-exclusive")
             # These say that the check could not run, not that the machine is broken.
-            mild = code == "gpu-exclusive" or all(_NO_ROOM.search(cell.reason or "") for cell in explained)
+            mild = code == "gpu-exclusive" or all(cause_of(cell.reason) is Cause.NO_ROOM for cell in explained)
             severity = Severity.WARN if mild else Severity.FAIL
             yield case.finding(code, severity, gpus, _TITLES[code].format(of=of), _evidence(explained), cells=explained)
     by_reason = defaultdict(list)
     for gpu in case.gpus.values():
-        if gpu.unusable and not _NO_FABRIC.search(gpu.unusable):
+        if gpu.unusable and cause_of(gpu.unusable) is not Cause.NO_FABRIC:
             by_reason[gpu.unusable].append(gpu.id)
     for reason, ids in by_reason.items():
         yield case.finding("gpu-unusable", Severity.FAIL, ids, f"Nothing can run on {listed(ids)}", [reason])
@@ -55,47 +58,40 @@ def failure_findings(case: Case) -> Iterator[Finding]:
 def _code_of(case: Case, cell: Measurement) -> str:
     if cell.status is Status.CORRUPT:
         return "p2p-corrupt" if _BETWEEN_GPUS.search(cell.probe) and cell.engine != "staged" else "data-corrupt"
-    reason = cell.reason or ""
-    if _NO_FABRIC.search(reason):
-        return "fabric-manager"
-    if _EXCLUSIVE.search(reason):
-        return "gpu-exclusive"
-    if _NO_ROOM.search(reason):
-        return "measurement-failed"
-    if cell.engine == "multicast" or "nvls" in reason.lower():
+    if cause := cause_of(cell.reason):
+        return _CODES[cause]
+    if cell.engine == "multicast":
         return "multicast-failed"
     return "p2p-hang" if "handshake" in cell.probe else "measurement-failed"
 
 
 def _by_culprit(case: Case, cells: Sequence[Measurement]) -> Iterator[tuple[tuple[str, ...], list[Measurement]]]:
-    """One GPU's fault also spoils the other GPUs' fans, so those say who is to blame only when nothing else does."""
-    plain = [cell for cell in cells if "all" not in (cell.src, cell.dst)]
-    fans = [cell for cell in cells if "all" in (cell.src, cell.dst)]
+    """One GPU's fault spoils every experiment that it is part of, so those of many GPUs blame only as a last resort."""
+    plain = [cell for cell in cells if not case.involves_all(cell)]
+    shared = [cell for cell in cells if case.involves_all(cell)]
     if not (groups := by_culprit(plain, case.gpus_of, len(case.gpus))):
         yield in_order(gpu for cell in cells for gpu in case.gpus_of(cell)), list(cells)
         return
-    groups[0][1].extend([*fans, *(cell for cell in plain if not case.gpus_of(cell))])
+    groups[0][1].extend([*shared, *(cell for cell in plain if not case.gpus_of(cell))])
     yield from ((in_order(gpus), explained) for gpus, explained in groups)
 
 
 def _fabric_findings(case: Case, cells: Sequence[Measurement]) -> Iterator[Finding]:
-    locked = [gpu for gpu in case.gpus.values() if _NO_FABRIC.search(gpu.unusable or "")]
+    locked = [gpu for gpu in case.gpus.values() if cause_of(gpu.unusable) is Cause.NO_FABRIC]
     states = {gpu: each.fabric for gpu, each in case.conditions.items() if each.fabric not in (None, "completed")}
     # NVML says "not started" of some boards that have no fabric to join.
     states = {gpu: state for gpu, state in states.items() if state != "not started" or case.paths.fabric_port(gpu)}
     if not (cells or locked or states):
         return
     evidence = [gpu.unusable or "" for gpu in locked[:1]] + _evidence(cells)
-    evidence += [f"The registration of {gpu} with the fabric: {state}." for gpu, state in list(states.items())[:1]]
+    evidence += [f"The fabric's state for {gpu}: {state}." for gpu, state in list(states.items())[:1]]
     gpus = in_order([*states, *(gpu.id for gpu in locked)])
-    subjects = gpus if 0 < len(gpus) < len(case.gpus) else (*_nvswitches(case), *gpus)
-    grave = cells or locked or "failed" in states.values()
+    subjects = gpus if 0 < len(gpus) < len(case.gpus) else (*case.nvswitches, *gpus)
+    grave = cells or locked or not {"failed", "unhealthy"}.isdisjoint(states.values())
     severity = Severity.FAIL if grave else Severity.WARN
-    yield case.finding("fabric-manager", severity, subjects, "The NVSwitch fabric is not ready", evidence, cells=cells)
-
-
-def _nvswitches(case: Case) -> list[str]:
-    return [bridge.id for bridge in case.topology.bridges if bridge.kind is BridgeKind.NVSWITCH]
+    joined = not (cells or locked) and {"unhealthy", "degraded"}.issuperset(states.values())
+    code, state = ("fabric-unhealthy", "unhealthy") if joined else ("fabric-manager", "not ready")
+    yield case.finding(code, severity, subjects, f"The NVSwitch fabric is {state}", evidence, cells=cells)
 
 
 def _evidence(cells: Sequence[Measurement]) -> list[str]:

@@ -9,7 +9,7 @@ import msgspec
 
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Severity
-from gpuexplorer.analysis.diagnosis.standards import ONE_DIRECTION, Standard, standard_of
+from gpuexplorer.analysis.diagnosis.standards import FAR_BELOW_SIBLINGS, ONE_DIRECTION, Standard, standard_of
 from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, Way, WayKey
 from gpuexplorer.analysis.phrases import cell_name
 from gpuexplorer.core.parts import LinkKind
@@ -125,12 +125,16 @@ def _likeness(case: Case, judgement: Judgement) -> Hashable:
     return way.kind, direction, width, judgement.witness.mode, judgement.standard, model
 
 
+def upper_quartile(values: Sequence[float]) -> float:
+    """The reference among siblings, which holds until three in four are faulty."""
+    return sorted(values)[math.ceil(0.75 * (len(values) - 1))]
+
+
 def _against_siblings(group: Sequence[Judgement]) -> None:
-    """The upper quartile stands for health, so that it holds until three in four are faulty."""
     if len(group) < 2:
         return
-    rates = sorted(each.witness.gbps for each in group)
-    healthy_gbps, middle_gbps = rates[math.ceil(0.75 * (len(rates) - 1))], median(rates)
+    rates = [each.witness.gbps for each in group]
+    healthy_gbps, middle_gbps = upper_quartile(rates), median(rates)
     if healthy_gbps <= 0:
         return
     scatter = min((1 - middle_gbps / healthy_gbps) / 0.675, _MOST_SCATTER)
@@ -144,7 +148,13 @@ def _against_siblings(group: Sequence[Judgement]) -> None:
     elif group[0].way.kind is Kind.STAGED:
         return  # a lone staged cell is noise
     for each in slow:
-        each.severity = each.severity or Severity.WARN
+        _accuse(each)
+
+
+def _accuse(judgement: Judgement) -> None:
+    telling = judgement.witness.mode is not Mode.CONTENDED and judgement.way.kind is not Kind.STAGED
+    far_below = telling and judgement.ratio < FAR_BELOW_SIBLINGS
+    judgement.severity = Severity.FAIL if far_below else judgement.severity or Severity.WARN
 
 
 def _gpu_by_gpu(judgements: Sequence[Judgement]) -> None:
@@ -164,4 +174,4 @@ def _gpu_by_gpu(judgements: Sequence[Judgement]) -> None:
         else:
             slow = len(row) > 1 and max(each.ratio for each in row) < limit
         for each in row if slow else ():
-            each.severity = each.severity or Severity.WARN
+            _accuse(each)

@@ -11,7 +11,7 @@ from gpuexplorer.core.parts import Gpu, Link, LinkKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted
 
-_FULL_SETS = (6, 12, 18)  # a virtual machine with part of a mesh shows other counts, which differ by design
+FULL_SETS = (6, 12, 18)  # a virtual machine with part of a mesh shows other counts, which differ by design
 _GPUS_OF_A_BOARD = 4
 
 
@@ -72,7 +72,7 @@ def _usual_count(case: Case, gpus: Sequence[Gpu], counts: Mapping[str, int]) -> 
     if any(case.paths.fabric_port(gpu.id) for gpu in gpus):
         return most
     reported = all(gpu.nvlinks_up is not None for gpu in gpus)
-    whole = reported or most in _FULL_SETS or (most == 4 and len(gpus) == 8)
+    whole = reported or most in FULL_SETS or (most == 4 and len(gpus) == 8)
     if len(gpus) % _GPUS_OF_A_BOARD == 0 and tally[0] == 1 and _is_fully_meshed(case, gpus):
         return most
     return most if whole and tally[most] * 2 >= len(gpus) and not (case.in_vm and reported) else 0

@@ -1,11 +1,12 @@
 """Peer access that is absent: by design, or where the hardware should have it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuexplorer.analysis.diagnosis.blame import smallest_cover
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
+from gpuexplorer.analysis.diagnosis.ways import Kind, Way
 from gpuexplorer.analysis.phrases import in_order, listed
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.parts import Peering
@@ -15,7 +16,9 @@ from gpuexplorer.core.units import counted
 _FEWEST_ALIKE = 3
 
 
-def peer_access_findings(case: Case, references: list[Topology], excused: set[str]) -> Iterator[Finding]:
+def peer_access_findings(
+    case: Case, ways: Iterable[Way], references: list[Topology], excused: set[str]
+) -> Iterator[Finding]:
     """`excused` are GPUs whose lack of access another finding explains."""
     usable = {gpu.index for gpu in case.gpus.values() if not gpu.unusable and gpu.id not in excused}
     denied = [each for each in case.stated.peerings if each.access is False and {each.src, each.dst} <= usable]
@@ -23,6 +26,8 @@ def peer_access_findings(case: Case, references: list[Topology], excused: set[st
         return
     granted = {(each.src, each.dst) for reference in references for each in reference.peerings if each.access}
     loners = _loners(case)
+    # Where no NVLinks are listed, figures show a fabric. Bridged pairs would be the fewer.
+    fabric = not case.nvlinks_stated and sum(way.kind is Kind.NVLINK for way in ways) > len(denied)
     wrong: list[tuple[Peering, str]] = []
     normal: list[Peering] = []
     for each in denied:
@@ -30,7 +35,7 @@ def peer_access_findings(case: Case, references: list[Topology], excused: set[st
             wrong.append((each, "The reference has it."))
         elif _are_linked(case, each):
             wrong.append((each, "NVLinks join them."))
-        elif (each.src in loners or each.dst in loners) and _are_alike(case, each):
+        elif (fabric or each.src in loners or each.dst in loners) and _are_alike(case, each):
             wrong.append((each, "The other GPUs of the same model have it with each other."))
         else:
             normal.append(each)

@@ -1,5 +1,6 @@
 """Peer copies that take a bad road: up to the CPU under ACS, or one that staging beats."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
@@ -14,6 +15,7 @@ _STAGING_WINS = 0.8  # both directions together
 _STAGING_WINS_ONE_WAY = 0.6
 _DUPLEX_HALVED = 0.62  # of the same pair's one-way rate
 _DUPLEX_WHOLE = 0.75
+_FULL_RATE = 0.75  # of the link, which a staged copy does not reach
 _NEAREST_SLOWER = 0.75
 
 
@@ -56,12 +58,16 @@ def acs_findings(case: Case, ways: Mapping[WayKey, Way], excused: set[str]) -> I
     peers = [way for way in ways.values() if way.kind in PCIE_PEERS and excused.isdisjoint(way.gpus)]
     farther_gbps = [rate for way in peers if way.kind is Kind.ROOT and (rate := _rate(way, Mode.ALONE))]
     usual_gbps = median([rate for way in peers if (rate := _rate(way, Mode.ALONE))] or [0])
-    others_keep_rate = any((_duplex_share(way) or 0) > _DUPLEX_WHOLE for way in peers)
+    keep_rate = {frozenset(way.gpus) for way in peers if (_duplex_share(way) or 0) > _DUPLEX_WHOLE}
     signs: dict[str | None, list[tuple[Way, str]]] = defaultdict(list)
     for way in peers:
         near = way.kind is Kind.SWITCH
-        # With no layout, a pair that is as fast as any one way and alone in halving shows the same thing.
-        telling = way.kind is Kind.UNPLACED and others_keep_rate and (_rate(way, Mode.ALONE) or 0) > 0.9 * usual_gbps
+        # With no layout, halving tells if the pair is as fast one way as pairs that do not halve, or as its link.
+        alone_gbps = _rate(way, Mode.ALONE) or 0
+        like_others = len(keep_rate) > (frozenset(way.gpus) in keep_rate) and alone_gbps > 0.9 * usual_gbps
+        telling = way.kind is Kind.UNPLACED and (
+            like_others or alone_gbps > _FULL_RATE * (way.ceiling_gbps or math.inf)
+        )
         if (near or telling) and (sign := _sign(way, farther_gbps if near else [])):
             signs[_turning_point(case, way) if near else None].append((way, sign))
     for way, ports in _redirecting_ports(case):

@@ -3,17 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from msgspec.structs import replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpuexplorer.analysis.comparison import Change, as_snapshot, compare
 from gpuexplorer.analysis.diagnosis.blame import by_culprit
 from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.coverage import Item
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
+from gpuexplorer.analysis.diagnosis.likeness import hardware_difference
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode, Way
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted, format_figure
@@ -23,48 +25,142 @@ Expected = str | os.PathLike[str] | Topology
 
 _MODEL_TOLERANCE = 0.25  # a model is a typical machine, not this one
 _HALVED = -0.45
+_ANOTHER_GENERATION = 0.5  # a gain that no sample of the same hardware has
 
 
-class Reference(NamedTuple):
+@dataclass
+class Reference:
+    """A baseline or an expected machine, beside one run."""
+
     name: str
     topology: Topology
-    changes: Sequence[Change]
-    gaps: list[Unchecked]
+    is_baseline: bool
+    unlike: str | None  # how its hardware differs, so that nothing is compared
+    changes: Sequence[Change] = ()
+    shares_cells: bool = False
+    modelled: bool = True  # its sizes are a data sheet's
+    gaps: list[Unchecked] = field(default_factory=list)
+    coverage: list[Item] = field(default_factory=list)
+
+    @cached_property
+    def compared(self) -> list[Change]:
+        return [each for each in self.changes if each.relative is not None]
 
 
-def baseline_reference(case: Case, baseline: Baseline) -> Reference:
-    before = as_snapshot(baseline, "The baseline")
+class References:
+    """What a machine is held to. Whatever can be mistyped is opened here, before anything is measured."""
+
+    def __init__(self, baseline: Baseline | None = None, expected: Expected | None = None) -> None:
+        self._baseline = None if baseline is None else _sound_baseline(baseline)
+        self._model = None if expected is None else _Model(expected)
+
+    def for_run(self, case: Case, ways: Sequence[Way]) -> list[Reference]:
+        found = [_baseline_reference(case, self._baseline)] if self._baseline else []
+        return [*found, *([self._model.reference(case, ways)] if self._model else [])]
+
+    def require_like_hardware(self, topology: Topology) -> None:
+        if self._baseline and (unlike := hardware_difference(topology, self._baseline.topology, "the baseline")):
+            raise ExplorerError(f"The baseline is of other hardware. {unlike}")
+
+    def require_a_comparison(self, references: Sequence[Reference]) -> None:
+        """A baseline that fits none of the runs is a mistake, and must not read as checked."""
+        baselines = [each for each in references if each.is_baseline]
+        if not baselines or any(each.shares_cells and not each.unlike for each in baselines):
+            return
+        if unlike := next(filter(None, (each.unlike for each in baselines)), None):
+            raise ExplorerError(f"The baseline is of other hardware. {unlike}")
+        raise ExplorerError("The baseline has no cell in common with this run. Give one of the same probes.")
+
+
+def _sound_baseline(baseline: Baseline) -> Snapshot:
+    snapshot = as_snapshot(baseline, "The baseline")
+    if broken := [cell for cell in snapshot.measurements if cell.status in (Status.FAILED, Status.CORRUPT)]:
+        raise ExplorerError(
+            f"The baseline has {counted(len(broken), 'failed cell')}, such as {cell_name(broken[0])}. "
+            "Give a run of a sound machine."
+        )
+    if snapshot.measurements and all(cell.value is None for cell in snapshot.measurements):
+        raise ExplorerError("None of the baseline's cells has a figure. Give a whole run of a sound machine.")
+    return snapshot
+
+
+def _new_reference(case: Case, name: str, topology: Topology, *, is_baseline: bool) -> Reference:
+    reference = Reference(name, topology, is_baseline, hardware_difference(case.stated, topology, name))
+    if 0 < len(case.gpus) < len(topology.gpus) and case.stated.gpus_hidden:
+        why = f"The run was given {len(case.gpus)} GPUs, and {name} has {len(topology.gpus)}. Run it on all of them."
+        reference.gaps.append(Unchecked("The other GPUs", why))
+    if topology.nics and not case.lists_nics and case.stated.stated_relations:
+        why = f"nvidia-smi lists none, and {name} has {len(topology.nics)}. Run it on the host, not in a container."
+        reference.gaps.append(Unchecked("NICs", why))
+    elif topology.nics and not case.lists_nics:
+        reference.coverage.append(("NICs", "The source lists none."))
+    if case.gpus and not any(gpu.name for gpu in case.gpus.values()):
+        reference.coverage.append(("The GPUs' model", "The source does not name it."))
+    return reference
+
+
+def _baseline_reference(case: Case, before: Snapshot) -> Reference:
+    reference = _new_reference(case, "the baseline", before.topology, is_baseline=True)
+    reference.modelled = Origin.MODELLED in before.origins
+    ours, theirs = ({cell.key[:4] for cell in each.measurements} for each in (case.snapshot, before))
+    if 0 < len(case.gpus) < len(before.topology.gpus):  # the numbers no longer name the same GPUs
+        reference.shares_cells = not ours or bool({key[0] for key in ours} & {key[0] for key in theirs})
+        return reference
     comparison = compare(before, case.snapshot)
-    gaps = []
-    if probes := sorted({cell.probe for cell in comparison.only_before if cell.value is not None}):
-        gaps.append(Unchecked("Some of the baseline's cells", f"This snapshot lacks cells of {listed(probes)}."))
-    if not comparison.changes:
-        gaps = [Unchecked("The baseline's figures", "It shares no cell with this snapshot.")]
-    return Reference("the baseline", before.topology, comparison.changes, gaps)
+    # Two topologies without figures still compare, and a cancelled cell is a gap of its own.
+    cancelled = (cell for cell in case.snapshot.measurements if cell.status is Status.CANCELLED)
+    reference.shares_cells = (
+        any(each.before.value is not None for each in comparison.changes)
+        or not (ours or theirs)
+        or any(cell.key[:4] in theirs for cell in cancelled)
+    )
+    lacking = [cell for cell in comparison.only_before if cell.value is not None and cell.key[:4] not in ours]
+    probes = {key[0] for key in ours}
+    if partly := [cell for cell in lacking if cell.probe in probes]:
+        why = f"This run lacks them, such as {cell_name(partly[0])}. Measure what the baseline did."
+        reference.gaps.append(Unchecked(f"{len(partly):,} of the baseline's cells", why))
+    elif others := sorted({cell.probe for cell in comparison.only_before if cell.value is not None}):
+        reference.coverage.append(("Some of the baseline's cells", f"This snapshot lacks cells of {listed(others)}."))
+    # With fewer GPUs taking part, a fan or a contended copy is another experiment.
+    reference.changes = [each for each in comparison.changes if not (partly and case.involves_all(each.after))]
+    return reference
 
 
-def model_reference(case: Case, expected: Expected, ways: Sequence[Way]) -> Reference:
-    """The model makes one copy-engine copy along each kind of way that a model can be trusted for."""
-    from gpuexplorer.engine.connection import open_connection
+class _Model:
+    """The expected machine. It makes one copy-engine copy along each kind of path that a model can be trusted for."""
 
-    if expected in ("cuda", "host"):
-        raise ExplorerError(f"The expected machine is a model, such as 'dgx-h100' or a TOML file, not {expected!r}.")
-    steady = [(way, best) for way in ways if (best := way.best(Mode.ALONE)) and best.cell.engine == "ce"]
-    cells = [
-        (replace(best.cell, probe=probe, series="", src=way.src, dst=way.dst, size_bytes=None), best.cell)
-        for way, best in steady
-        if (probe := _model_probe(case, way))
-    ]
-    with open_connection(expected) as model:
-        probes = {cell.probe for cell, _ in cells}
-        modelled = model.run(*sorted(probes)).measurements if probes else ()
-        rates = {(cell.probe, cell.src, cell.dst): cell for cell in modelled if cell.value}
-        changes = [
-            Change(before, original, _MODEL_TOLERANCE)
-            for cell, original in cells
-            if (before := rates.get((cell.probe, cell.src, cell.dst)))
+    def __init__(self, expected: Expected) -> None:
+        from gpuexplorer.engine.connection import open_connection
+
+        if expected in ("cuda", "host"):
+            raise ExplorerError(
+                f"The expected machine is a model, such as 'dgx-h100' or a TOML file, not {expected!r}."
+            )
+        self._connection = open_connection(expected)
+        # A model fills in what a topology leaves out, which was not expected of the machine.
+        self._stated = expected if isinstance(expected, Topology) else self._connection.topology
+        self._cells: dict[str, dict[tuple[str, str], Measurement]] = {}
+
+    def reference(self, case: Case, ways: Sequence[Way]) -> Reference:
+        reference = _new_reference(case, f"the {self._connection.label} model", self._stated, is_baseline=False)
+        if reference.unlike:
+            return reference
+        reference.changes = [
+            Change(before, best.cell, _MODEL_TOLERANCE)
+            for way in ways
+            if (best := way.best(Mode.ALONE)) and best.cell.engine == "ce" and (probe := _model_probe(case, way))
+            if (before := self._modelled(probe).get((way.src, way.dst)))
         ]
-        return Reference(f"the {model.label} model", model.topology, changes, [])
+        faster = [each for each in reference.changes if (each.gain or 0) > _ANOTHER_GENERATION]
+        if len(faster) * 2 > len(reference.changes) and not any(gpu.name for gpu in case.gpus.values()):
+            reference.unlike = f"Most of its figures are far above those of {reference.name}."
+        return reference
+
+    def _modelled(self, probe: str) -> dict[tuple[str, str], Measurement]:
+        if probe not in self._cells:
+            cells = self._connection.run(probe).measurements
+            self._cells[probe] = {(cell.src, cell.dst): cell for cell in cells if cell.value}
+        return self._cells[probe]
 
 
 def _model_probe(case: Case, way: Way) -> str | None:
@@ -75,23 +171,14 @@ def _model_probe(case: Case, way: Way) -> str | None:
     return "device_local_copy" if way.kind is Kind.LOCAL else None
 
 
-def missing_gpus(case: Case, reference: Reference) -> Iterator[Finding]:
-    wanted, present = reference.topology.gpus, case.topology.gpus
-    if not present or len(present) >= len(wanted):
-        return
-    # The GPUs after a lost one move up, so only a bus id says which it was.
-    slots = {gpu.bus_id for gpu in present}
-    gone = [gpu.bus_id for gpu in wanted if gpu.bus_id and gpu.bus_id not in slots]
-    evidence = [f"There are {len(present)}, and {reference.name} has {len(wanted)}."]
-    if len(gone) == len(wanted) - len(present):
-        evidence.append(f"Nothing answers at {listed(gone)}.")
-    title = f"{counted(len(wanted) - len(present), 'GPU')} missing"
-    yield case.finding("gpu-missing", Severity.FAIL, [], title, evidence)
+def other_machine(case: Case, reference: Reference) -> Finding:
+    title = f"This is another machine than {reference.name}"
+    return case.finding("other-machine", Severity.WARN, [], title, [reference.unlike or ""])
 
 
 def regressions(case: Case, reference: Reference, excused: set[str]) -> Iterator[Finding]:
     """A worse cell counts if it is far worse, or if most of its probe's cells of the same GPU are worse too."""
-    worse = [each for each in reference.changes if each.verdict == "worse" and each.relative is not None]
+    worse = [each for each in reference.changes if each.verdict == "worse" and _is_regression(case, each)]
     if not worse:
         return
     sizes = Counter(row for each in reference.changes for row in _rows(case, each))
@@ -100,7 +187,7 @@ def regressions(case: Case, reference: Reference, excused: set[str]) -> Iterator
         each
         for each in worse
         if excused.isdisjoint(case.gpus_of(each.after))
-        and not (excused and _involves_all(case, each))
+        and not (excused and case.involves_all(each.after))
         and (
             each.excess > 2
             or any(counts[row] * 2 > sizes[row] > 1 for row in _rows(case, each))
@@ -108,7 +195,7 @@ def regressions(case: Case, reference: Reference, excused: set[str]) -> Iterator
         )
     ]
     groups = by_culprit(
-        real, lambda each: () if _involves_all(case, each) else case.gpus_of(each.after), len(case.gpus)
+        real, lambda each: () if case.involves_all(each.after) else case.gpus_of(each.after), len(case.gpus)
     )
     if real and not groups:
         groups = [([gpu for each in real for gpu in case.gpus_of(each.after)], real)]
@@ -126,15 +213,19 @@ def _is_lone(case: Case, change: Change, sizes: Counter[tuple[str, str, str]]) -
     return change.excess > 1.5 and all(sizes[row] == 1 for row in _rows(case, change))
 
 
-def _involves_all(case: Case, change: Change) -> bool:
-    probe = case.probes.get(change.after.probe)
-    return bool(probe and probe.contended) or "all" in (change.after.src, change.after.dst)
+def _is_regression(case: Case, change: Change) -> bool:
+    """A failed cell and lost peer access have findings of their own. Lost multicast support has none."""
+    if change.after.status is not Status.UNSUPPORTED:
+        return change.relative is not None
+    usable = [gpu for gpu in case.gpus.values() if not gpu.unusable]
+    return change.after.engine == "multicast" and len(usable) == len(case.gpus)
 
 
 def _regression(case: Case, reference: Reference, gpus: tuple[str, ...], changes: Sequence[Change]) -> Finding:
     worst = max(changes, key=lambda each: each.excess)
-    before, after = format_figure(worst.before.value or 0), format_figure(worst.after.value or 0)
-    evidence = [f"{cell_name(worst.after)}: {after} {worst.after.unit}, and {before} in {reference.name}."]
+    before, value = format_figure(worst.before.value or 0), worst.after.value
+    after = worst.after.status if value is None else f"{format_figure(value)} {worst.after.unit}"
+    evidence = [f"{cell_name(worst.after)}: {after}, and {before} in {reference.name}."]
     if len(changes) > 1:
         evidence.append(f"{counted(len(changes), 'cell')} are worse by more than their noise.")
     halved = worst.after.unit == "GB/s" and (worst.relative or 0) < _HALVED

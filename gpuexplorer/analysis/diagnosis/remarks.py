@@ -8,6 +8,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.ways import HOSTS, Kind, Mode, Way, WayKey
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.units import format_figure
 
 _HALF_SPEED = {Kind.HOST: 0.5, Kind.SWITCH: 0.5, Kind.ROOT: 0.5, Kind.UNPLACED: 0.5, Kind.STAGED: 0.45}
@@ -40,7 +41,7 @@ def _slower_slots(case: Case, alone: Sequence[Judgement]) -> Iterator[Finding]:
     """GPUs that nothing crossed at more than half of what their own PCIe link could do."""
     best: dict[str, tuple[float, Judgement]] = {}
     for each in alone:
-        if each.guessed and each.way.ceiling_gbps and each.way.kind in _HALF_SPEED:
+        if each.guessed and each.way.ceiling_gbps and each.way.kind in _HALF_SPEED and not _crosses_twice(each.way):
             share = each.witness.gbps / each.way.ceiling_gbps / _HALF_SPEED[each.way.kind]
             for gpu in each.way.gpus:
                 best[gpu] = max(best.get(gpu, (share, each)), (share, each), key=lambda pair: pair[0])
@@ -49,6 +50,12 @@ def _slower_slots(case: Case, alone: Sequence[Judgement]) -> Iterator[Finding]:
         title = f"The PCIe figures of {listed(gpus)} fit slots that are slower than the cards"
         cells = (each.witness.cell for each in shown)
         yield case.finding("slower-slot", Severity.INFO, gpus, title, [shown[0].evidence()], cells=cells)
+
+
+def _crosses_twice(way: Way) -> bool:
+    """A staged copy between two GPUs of one switch shares its uplink with itself, and says nothing of their slots."""
+    links = [hop.links for hop in way.hops if hop.kind is LinkKind.PCIE]
+    return len(set(links)) < len(links)
 
 
 def _remark(case: Case, code: str, about: Sequence[Judgement], title: str, evidence: list[str]) -> Finding:

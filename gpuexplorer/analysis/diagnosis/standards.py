@@ -37,6 +37,25 @@ _ALONE = {
     Kind.FAN: _UNSTEADY,
     Kind.UNPLACED: Standard(0.12, 0.06, 0.11, 0.55, 0.62),
 }
+MULTICAST = _UNSTEADY
+FAR_BELOW_SIBLINGS = 0.2  # no slot of the same board explains it, so it fails
+
+
+class CopyTypeFloor(NamedTuple):
+    """How far one type of copy may fall below the best on its path. Half of `of_path` fails."""
+
+    of_path: float
+    of_siblings: float  # of the share that the same copy has on like paths
+
+
+COPY_TYPE_FLOORS = {
+    Kind.NVLINK: CopyTypeFloor(0.40, 0.70),
+    Kind.LOCAL: CopyTypeFloor(0.40, 0.70),
+    Kind.BRIDGE: CopyTypeFloor(0.30, 0.55),
+    **dict.fromkeys((Kind.HOST, Kind.COHERENT, Kind.SWITCH), CopyTypeFloor(0.22, 0.50)),
+    # Some CPUs forward a peer's reads, or both directions at once, far more slowly than its writes.
+    **dict.fromkeys((Kind.ROOT, Kind.FAR, Kind.UNPLACED, Kind.STAGED), CopyTypeFloor(0.12, 0.25)),
+}
 
 
 def standard_of(way: Way, figure: Figure) -> Standard:

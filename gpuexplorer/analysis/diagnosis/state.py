@@ -7,6 +7,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.peer_paths import is_pcie_peer
 from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.ends import gpu_end
 
 _BUSY_PERCENT = 10
 _HARMFUL_THROTTLES = ("hardware slowdown", "software thermal", "hardware thermal", "power brake")
@@ -15,7 +16,10 @@ _REPLAYS_A_TEST = 80
 
 
 def state_findings(case: Case) -> Iterator[Finding]:
-    for gpu, conditions in case.conditions.items():
+    # Not `case.conditions`, which has one for each GPU: a file that merged runs may hold several.
+    for gpu, conditions in ((gpu_end(each.gpu), each) for each in case.snapshot.conditions):
+        if gpu not in case.gpus:
+            continue
         yield from _busy(case, gpu, conditions)
         if reasons := [reason for reason in conditions.throttle_reasons or () if reason in _HARMFUL_THROTTLES]:
             lowest, best = conditions.sm_clock_mhz, case.gpus[gpu].sm_clock_mhz

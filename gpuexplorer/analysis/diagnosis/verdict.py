@@ -1,32 +1,36 @@
-"""Running every check, in an order that lets a cause absorb its symptoms."""
+"""From runs to a verdict. Every verdict is given here.
 
-from collections import defaultdict
+A pass is a claim: figures that were read whole, from one machine, against a stated expectation. So each run is checked
+apart, the worst decides, and whatever is unfinished or was not compared leaves the verdict `unknown`.
+"""
+
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.comparison import as_snapshot
-from gpuexplorer.analysis.diagnosis import limits, references
 from gpuexplorer.analysis.diagnosis.case import Case
-from gpuexplorer.analysis.diagnosis.codes import CODES
-from gpuexplorer.analysis.diagnosis.concurrency import collapse_findings
-from gpuexplorer.analysis.diagnosis.coverage import coverage
-from gpuexplorer.analysis.diagnosis.failures import failure_findings
-from gpuexplorer.analysis.diagnosis.findings import Diagnosis, Finding, Severity
-from gpuexplorer.analysis.diagnosis.judging import Judgement, judge
-from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts, nvlink_findings
-from gpuexplorer.analysis.diagnosis.pcie import pcie_findings
-from gpuexplorer.analysis.diagnosis.peer_access import peer_access_findings
-from gpuexplorer.analysis.diagnosis.peer_paths import acs_findings, slower_than_staging
-from gpuexplorer.analysis.diagnosis.references import Baseline, Expected, Reference
-from gpuexplorer.analysis.diagnosis.remarks import numa_findings, remarks
-from gpuexplorer.analysis.diagnosis.speed import explain, slow_parts
-from gpuexplorer.analysis.diagnosis.state import state_findings
-from gpuexplorer.analysis.diagnosis.ways import PCIE_PEERS, Way, WayKey, gather_ways
-from gpuexplorer.analysis.phrases import in_order
-from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.analysis.diagnosis.checks import CheckedRun, check_run, gravity
+from gpuexplorer.analysis.diagnosis.coverage import Item
+from gpuexplorer.analysis.diagnosis.findings import Diagnosis, Finding, RunVerdict, Unchecked, verdict_of
+from gpuexplorer.analysis.diagnosis.references import Baseline, Expected, Reference, References
+from gpuexplorer.analysis.diagnosis.ways import gather_ways
+from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.core.inferred_tree import grouped
+from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.snapshot import Reading, Snapshot
+from gpuexplorer.formats.matching import model_of
+from gpuexplorer.formats.merging import named_notes
+from gpuexplorer.formats.runs import SeparateRun, originals_of, separate_runs
 
-_MOST_ALIKE = 3  # more findings of one kind become one
+_NO_FIGURES = Unchecked("Bandwidth", "No figure could be judged. Run `gpuexplorer check` on the machine.")
+
+
+class _Checked(NamedTuple):
+    run: SeparateRun
+    result: CheckedRun
+    against: Sequence[Reference]
 
 
 def diagnose(snapshot: Snapshot, *, baseline: Baseline | None = None, expected: Expected | None = None) -> Diagnosis:
@@ -35,93 +39,115 @@ def diagnose(snapshot: Snapshot, *, baseline: Baseline | None = None, expected: 
     `baseline` is an earlier snapshot or its file. `expected` is the machine that this one should be: a model's name,
     a machine's TOML file or a topology.
     """
-    case = Case(as_snapshot(snapshot, "What diagnose() is given"))
-    ways = gather_ways(case)
-    against = [] if baseline is None else [references.baseline_reference(case, baseline)]
-    against += [] if expected is None else [references.model_reference(case, expected, list(ways.values()))]
-    return diagnose_case(case, ways, against)
+    return diagnose_snapshot(as_snapshot(snapshot, "What diagnose() is given"), References(baseline, expected))
 
 
-def diagnose_case(case: Case, ways: dict[WayKey, Way], against: Sequence[Reference] = ()) -> Diagnosis:
-    judgements = judge(case, ways)
-    collectives = limits.large_collectives(case)
-
-    findings = _stated_faults(case, ways, against)
-    findings = _with_speed(case, ways, judgements, findings)
-    findings += collapse_findings(case, ways.values(), _blamed(findings))
-    findings += limits.collective_findings(case, collectives.values())
-    findings += limits.stall_findings(case, _blamed(findings))
-    for reference in against:
-        findings += references.regressions(case, reference, _blamed(findings))
-    findings += limits.impossible_findings(case, ways.values())
-    findings += numa_findings(case, ways)
-
-    judged = {id(each.cell): each.cell for judgement in judgements for each in judgement.way.figures}
-    judged |= {id(cell): cell for cell in collectives.values()}
-    judged |= {id(change.after): change.after for reference in against for change in reference.changes}
-    checked, unchecked = coverage(case, judgements, {cell.probe for cell in judged.values()})
-    checked += [f"Against {reference.name}" for reference in against if reference.changes]
-    unchecked += [gap for reference in against for gap in reference.gaps]
-    return Diagnosis(_ranked(case, findings), tuple(checked), tuple(unchecked), len(judged), case.snapshot.origins)
+def diagnose_snapshot(snapshot: Snapshot, references: References) -> Diagnosis:
+    runs = separate_runs(snapshot.readings) if snapshot.readings else [SeparateRun("", 0, snapshot)]
+    return _diagnosis(runs, references, snapshot.notes)
 
 
-def _stated_faults(case: Case, ways: dict[WayKey, Way], against: Sequence[Reference]) -> list[Finding]:
-    """What the machine says of itself."""
-    findings = [*failure_findings(case), *state_findings(case), *pcie_findings(case, ways.values())]
-    findings += [finding for reference in against for finding in references.missing_gpus(case, reference)]
-    # With a GPU missing, the numbers no longer name the same GPUs.
-    topologies = [each.topology for each in against if len(each.topology.gpus) == len(case.gpus)]
-    counts = {gpu: count for topology in topologies for gpu, count in nvlink_counts(topology).items()}
-    unlinked = list(nvlink_findings(case, counts))
-    return [*findings, *unlinked, *peer_access_findings(case, topologies, _blamed(unlinked))]
-
-
-def _with_speed(
-    case: Case, ways: dict[WayKey, Way], judgements: Sequence[Judgement], stated: list[Finding]
-) -> list[Finding]:
-    """Slow ways go to a stated fault, else to a part that they all cross, else to the road that a pair takes."""
-    sound = [each for each in judgements if not each.severity]
-    findings, slow = explain(case, stated, (each for each in judgements if each.severity))
-    unexplained = set(slow)
-    others = [each for each in judgements if each not in unexplained]
-    inferred = list(slow_parts(case, slow, others))
-    # A bad road explains slow peer copies as well as a bad link does, but not slow host or staged ones.
-    telling = {each.witness.cell.key for each in slow if each.way.kind not in PCIE_PEERS}
-    excused = _blamed([*findings, *(each for each in inferred if not telling.isdisjoint(each.cells))])
-    roads = list(acs_findings(case, ways, excused))
-    roads += slower_than_staging(case, ways, excused | _blamed(roads))
-    if roads:
-        roads, slow = explain(case, roads, slow)
-        inferred = list(slow_parts(case, slow, others))
-    blamed = _blamed([*findings, *inferred])
-    return [*findings, *inferred, *roads, *remarks(case, [each for each in sound if blamed.isdisjoint(each.way.gpus)])]
-
-
-def _blamed(findings: Iterable[Finding]) -> set[str]:
-    return {part for finding in findings if finding.severity is not Severity.INFO for part in finding.subjects}
-
-
-def _ranked(case: Case, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    alike: dict[tuple[Severity, str], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        alike[finding.severity, finding.code].append(finding)
-    order = sorted(alike, key=lambda kind: (kind[0].rank, list(CODES).index(kind[1])))
-    return tuple(finding for kind in order for finding in _merged(case, alike[kind]))
-
-
-def _merged(case: Case, alike: list[Finding]) -> Iterator[Finding]:
-    first = alike[0]
-    if len(alike) <= (1 if first.severity is Severity.INFO else _MOST_ALIKE):
-        yield from alike
-        return
-    leading = in_order(part for each in alike for part in each.subjects[:1])
-    subjects = tuple(dict.fromkeys([*leading, *(part for each in alike for part in each.subjects)]))
-    yield replace(
-        first,
-        subjects=subjects,
-        title=f"{first.title}; likewise {len(alike) - 1} more",
-        evidence=(*first.evidence, *(f"{each.title}." for each in alike[1:8])),
-        confirm=case.command(first.code, ()),
-        cells=tuple(dict.fromkeys(key for each in alike for key in each.cells)),
-        links=tuple(dict.fromkeys(link for each in alike for link in each.links)),
+def diagnose_readings(readings: Sequence[Reading], references: References) -> Diagnosis:
+    """For outputs that need not be of one machine."""
+    runs = separate_runs(readings)
+    return _diagnosis(
+        runs, references, runs[0].snapshot.notes if len(runs) == 1 else named_notes(originals_of(readings))
     )
+
+
+def _diagnosis(runs: Sequence[SeparateRun], references: References, notes: Iterable[str]) -> Diagnosis:
+    checked = [_check(run, references) for run in runs]
+    references.require_a_comparison([reference for each in checked for reference in each.against])
+    several = len(runs) > 1
+    machines = grouped(checked, lambda each: each.run.machine)
+    findings: list[Finding] = []
+    undecided: list[Unchecked] = []
+    verdicts = []
+    for machine in machines:
+        gaps = [*_machine_gaps(machine, alone=len(machines) == 1), *_fewer_gpus(machine, machines)]
+        undecided += [_named(gap, machine[0].run.name * (len(machines) > 1)) for gap in gaps]
+        for each in machine:
+            undecided += [_named(gap, each.run.name * several) for gap in each.result.gaps]
+            if each.result.judged_cells or gaps or verdict_of(each.result.findings, each.result.gaps) != "pass":
+                verdicts.append(RunVerdict(each.run.name, verdict_of(each.result.findings, [*gaps, *each.result.gaps])))
+        findings += _distinct_findings(machine) if several else machine[0].result.findings
+    judged_cells = sum(each.result.judged_cells for each in checked)
+    undecided = list(dict.fromkeys(undecided if judged_cells or undecided else [_NO_FIGURES]))
+    done, not_done = _coverage(machines)
+    origins = {origin for run in runs for origin in run.snapshot.origins}
+    return Diagnosis(
+        findings=tuple(sorted(findings, key=gravity)),
+        checked=tuple(done),
+        unchecked=(*undecided, *not_done),
+        judged_cells=judged_cells,
+        origins=tuple(origin for origin in Origin if origin in origins),
+        undecided=tuple(undecided),
+        notes=tuple(dict.fromkeys(notes)),
+        runs=tuple(verdicts) if len(verdicts) > 1 else (),
+    )
+
+
+def _check(run: SeparateRun, references: References) -> _Checked:
+    case = Case(run.snapshot)
+    ways = gather_ways(case)
+    against = references.for_run(case, list(ways.values()))
+    return _Checked(run, check_run(case, ways, against), against)
+
+
+def _machine_gaps(machine: Sequence[_Checked], *, alone: bool) -> Iterator[Unchecked]:
+    """What no run of the machine makes up for."""
+    if not any(each.result.judged_cells for each in machine):
+        # Output that names neither GPUs nor a host, as OSU's, is no sign of another machine.
+        snapshots = [each.run.snapshot for each in machine]
+        if alone or any(each.topology.gpus or any(source.host for source in each.sources) for each in snapshots):
+            yield _NO_FIGURES
+        return
+    unmeasured = [each.result.unmeasured for each in machine]
+    for what in dict.fromkeys(what for each in unmeasured for what in each):
+        if gpus := set.intersection(*(each[what] for each in unmeasured if what in each)):
+            yield Unchecked(f"{what} of {listed(in_order(gpus))}", "They were left out. Measure every GPU.")
+    baselines = [reference for each in machine for reference in each.against if reference.is_baseline]
+    if baselines and not any(each.compared or each.gaps or each.unlike for each in baselines):
+        yield Unchecked("The baseline's figures", "It shares no cell with this run. Run the same probes.")
+
+
+def _fewer_gpus(machine: Sequence[_Checked], machines: Sequence[Sequence[_Checked]]) -> Iterator[Unchecked]:
+    """Another run of what may be the same host has more of the same GPUs."""
+    own = [each.run.snapshot.topology for each in machine]
+    counts = [len(each.gpus) for each in own if each.gpus and not each.gpus_hidden]
+    if not counts:
+        return
+    first = next(each.gpus[0] for each in own if each.gpus)
+    for other in (each.run for others in machines for each in others):
+        gpus = other.snapshot.topology.gpus
+        if len(gpus) > min(counts) and len({gpu.host for gpu in gpus}) == 1:
+            same_host = other.machine == machine[0].run.machine or not (first.host and gpus[0].host)
+            if same_host and (not first.name or not gpus[0].name or model_of(first) == model_of(gpus[0])):
+                why = f"It has {min(counts)}, and {other.name} has {len(gpus)}. If that is right, check it alone."
+                yield Unchecked("The number of GPUs", why)
+                return
+
+
+def _named(gap: Unchecked, name: str) -> Unchecked:
+    return replace(gap, what=f"{name}: {gap.what}") if name else gap
+
+
+def _distinct_findings(machine: Sequence[_Checked]) -> Iterator[Finding]:
+    """Runs of one machine may find the same fault. The gravest account stands, and names its run."""
+    found = [(finding, each.run.name) for each in machine for finding in each.result.findings]
+    for alike in grouped(found, lambda pair: (pair[0].code, pair[0].subjects)):
+        finding, name = min(alike, key=lambda pair: (pair[0].severity.rank, -len(pair[0].cells)))
+        yield replace(finding, title=f"{name}: {finding.title}", run=name)
+
+
+def _coverage(machines: Sequence[Sequence[_Checked]]) -> tuple[list[str], list[Unchecked]]:
+    """A check is made if some run of every machine made it. Checks that lack the same thing share an entry."""
+    reasons: dict[str, str | None] = {}
+    for machine in machines:
+        items: list[Item] = [item for each in machine for item in each.result.coverage]
+        done = {what for what, why in items if not why}
+        for what, why in items:
+            reasons[what] = reasons.get(what) or (None if what in done else why)
+    lacking = grouped(((what, why) for what, why in reasons.items() if why), lambda item: item[1])
+    unchecked = [Unchecked("; ".join(what for what, _ in alike), alike[0][1]) for alike in lacking]
+    return [what for what, why in reasons.items() if not why], unchecked

@@ -74,7 +74,7 @@ class Way(msgspec.Struct, gc=False, eq=False):
     figures: list[Figure] = msgspec.field(default_factory=list)
 
     def best(self, mode: Mode | None = None) -> Figure | None:
-        """A way is as good as the best that crossed it, since one engine's weakness is no fault of a link."""
+        """The best figure judges the links, since one engine's weakness is no fault of theirs."""
         if mode is None and len(self.figures) == 1:
             return self.figures[0]
         figures = self.figures if mode is None else [each for each in self.figures if each.mode is mode]
@@ -124,7 +124,11 @@ def _is_telling(cell: Measurement, way: Way) -> bool:
     if way.kind is Kind.LOCAL and "copy" not in cell.probe:
         return False
     shortest_ns = _SHORTEST_STAGED_NS if way.kind is Kind.STAGED else _SHORTEST_COPY_NS
-    return cell.size_bytes is None or cell.size_bytes >= shortest_ns * (way.ceiling_gbps or BEYOND_PCIE_5_GBPS)
+    return is_long_enough(cell, way.ceiling_gbps or BEYOND_PCIE_5_GBPS, shortest_ns)
+
+
+def is_long_enough(cell: Measurement, ceiling_gbps: float, shortest_ns: int = _SHORTEST_COPY_NS) -> bool:
+    return cell.size_bytes is None or cell.size_bytes >= shortest_ns * ceiling_gbps
 
 
 def _way(case: Case, src: str, dst: str, staged: bool) -> Way | None:

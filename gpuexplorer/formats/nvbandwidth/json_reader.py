@@ -8,8 +8,9 @@ import msgspec
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.formats.nvbandwidth.results import Results
-from gpuexplorer.formats.reading import Reading, check_gpu_count, gpu_number, quoted
+from gpuexplorer.formats.reading import check_gpu_count, gpu_number, quoted
 
 _LISTED_DEVICE = re.compile(r"([0-9]{1,9}): (.*)")
 
@@ -60,7 +61,8 @@ def read_nvbandwidth_json(document: object, label: str) -> Reading:
         results.add_gpu(gpu_number(match[1]), match[2])
     for entry in run.testcases or []:
         _add_testcase(results, entry, run.error)
-    results.notes += [f"nvbandwidth reported: {quoted(message)}" for message in (run.error, run.warning) if message]
+    for messages, message in ((results.gaps, run.error), (results.notes, run.warning)):
+        messages += [f"nvbandwidth reported: {quoted(message)}"] if message else []
     if results.matrix_gpus > len(results.gpus) and not results.exported:
         # Under MPI the list is the first host's, and says nothing of which rank has which GPU.
         results.gpus = {index: Gpu(index, gpu.name) for index, gpu in results.gpus.items()}
@@ -105,4 +107,4 @@ def _figure(cell: str | float | None, name: str) -> float | None:
         value = float(cell)
     except ValueError:
         raise ExplorerError(f"The matrix of {quoted(name)} holds {quoted(str(cell))!r}, not a number.") from None
-    return value if math.isfinite(value) and value > 0 else None
+    return value if math.isfinite(value) and value >= 0 else math.nan

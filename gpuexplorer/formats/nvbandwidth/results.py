@@ -1,5 +1,6 @@
 """One nvbandwidth run, filled in from its text or its JSON."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -7,15 +8,17 @@ from itertools import permutations
 from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.measurement import Measurement, Origin, ProbeInfo, Status
 from gpuexplorer.core.parts import Gpu, Peering
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import MIB
 from gpuexplorer.formats.number_table import Rows, missing_cells
 from gpuexplorer.formats.nvbandwidth.testcases import Testcase, Version, find_testcase
-from gpuexplorer.formats.reading import Kind, Reading, bus_id, check_gpu_count, imported, quoted
+from gpuexplorer.formats.reading import bus_id, check_gpu_count, imported, quoted
 from gpuexplorer.probes.probe import Shape
 
 CHASE_BYTES = 2 * MIB
 WAIVED = "nvbandwidth waived this test."
+SKIPPED = "nvbandwidth gave no figure: no peer access, or not selected."
 
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
 _DEVICE = re.compile(r"(.{0,100}?)(?: ?\(([0-9a-fA-F:.]{5,20})\))?(?:: \((.{0,255})\))?")
@@ -34,6 +37,8 @@ class Results:
     exported: bool = False  # written by gpuexplorer, where N/A has other causes too
     gpus: dict[int, Gpu] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    over_ranks: bool = False
     measurements: list[Measurement] = field(default_factory=list)
     matrix_gpus: int = 0
     _probes: list[ProbeInfo] = field(default_factory=list)
@@ -68,10 +73,12 @@ class Results:
         height, columns = testcase.shape(gpus)
         title = f"{testcase.info.name} {series}".strip()
         if columns != width or max(rows, default=0) >= height:
-            self.notes.append(f"The table under {title} was left out: that test prints another shape.")
+            self.gaps.append(f"The table under {title} was left out: that test prints another shape.")
             return
-        self.notes += missing_cells(title, rows, height, width)
+        self.gaps += missing_cells(title, rows, height, width)
         if testcase.row.shape is not Shape.BROADCAST_ALL:
+            if gpus < len(self.gpus) and not self.over_ranks:
+                self.gaps.append(f"The table {title} is cut off: it has {gpus} of the {len(self.gpus)} GPUs.")
             self.matrix_gpus = max(self.matrix_gpus, gpus)
         size_bytes = CHASE_BYTES if testcase.row.chase else self.size_bytes
         note = self._caveat(testcase)
@@ -79,7 +86,7 @@ class Results:
             for column, value in enumerate(values):
                 if not (flow := testcase.flow(series, row, column, gpus)):
                     continue
-                # Some versions print 0.00 for what they skip.
+                status, reason = self._outcome(testcase, rows, row, column)
                 self.measurements.append(
                     Measurement(
                         probe=testcase.info.name,
@@ -91,14 +98,15 @@ class Results:
                         size_bytes=size_bytes,
                         unit=testcase.row.unit,
                         origin=self.origin,
-                        status=Status.OK if value else Status.UNSUPPORTED,
-                        value=value or None,
-                        reason=None if value else "nvbandwidth gave no figure: no peer access, or not selected.",
+                        status=status,
+                        value=value if status is Status.OK else None,
+                        reason=reason,
                         note=note,
                     )
                 )
-                if testcase.row.shape is Shape.PAIR and (value or self._skips_only_without_access):
-                    self._access[row, column] = bool(value) or self._access.get((row, column), False)
+                ran = status is not Status.UNSUPPORTED
+                if testcase.row.shape is Shape.PAIR and (ran or value == 0 or self._skips_only_without_access):
+                    self._access[row, column] = ran or self._access.get((row, column), False)
 
     def add_waived(self, name: str, why: str = "") -> None:
         self._pairs_waived |= name == "device_to_device_memcpy_read_ce"
@@ -122,9 +130,26 @@ class Results:
             ),
             driver_version=self.driver_version,
             cuda_version=self.cuda_version,
+            gpus_hidden=self.over_ranks or None,
         )
         tool = "gpuexplorer, as nvbandwidth JSON" if self.exported else quoted(f"nvbandwidth {self.tool_version}")
-        return imported(Kind.BENCHMARK, label, tool, topology, self.measurements, self._probes, self.notes, self.origin)
+        cells, probes = self.measurements, self._probes
+        return imported(ReadingKind.BENCHMARK, label, tool, topology, cells, probes, self.notes, self.gaps, self.origin)
+
+    def _outcome(self, testcase: Testcase, rows: Rows, row: int, column: int) -> tuple[Status, str | None]:
+        value = rows[row][column]
+        if value is None or (value == 0 and self._prints_zero_for_skipped(testcase, rows, row, column)):
+            return Status.UNSUPPORTED, SKIPPED
+        if value == 0 or math.isnan(value):
+            return Status.FAILED, f"nvbandwidth printed {'0.00' if value == 0 else 'nan or inf'} for this copy."
+        return Status.OK, None
+
+    def _prints_zero_for_skipped(self, testcase: Testcase, rows: Rows, row: int, column: int) -> bool:
+        """Before 0.2 there was no N/A. Only peer copies are skipped, and a pair is skipped both ways."""
+        if testcase.row.shape is Shape.PAIR:
+            diagonal, mirror = (rows.get(at, [])[row : row + 1] for at in (row, column))
+            return diagonal != [None] and not any(mirror)
+        return testcase.row.shape is Shape.FAN and (self.version or (0, 0)) < (0, 2)
 
     @property
     def _skips_only_without_access(self) -> bool:

@@ -1,19 +1,24 @@
 """Reading what nvbandwidth prints."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
+from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.core.units import MIB
 from gpuexplorer.formats.number_table import NumberTable, Rows
 from gpuexplorer.formats.nvbandwidth.results import Results
 from gpuexplorer.formats.nvbandwidth.testcases import RUN_ORDER
 from gpuexplorer.formats.nvbandwidth.titles import is_title, likely_testcase, series_number
-from gpuexplorer.formats.reading import Reading, gpu_number, quoted, runs
+from gpuexplorer.formats.reading import gpu_number, quoted, runs
 
 _NAME = r"((?:multinode|host|device|all|one)_[a-z0-9_]{1,100})"
 _BANNER = re.compile(r"nvbandwidth\s{1,9}Version:\s{0,9}(\S{0,20})")
 _BUFFER_OPTION = re.compile(r"nvbandwidth\s[^\n]{0,400}?(?<!\S)(?:-b|--bufferSize)[ =]?([0-9]{1,7})\b")
 _HOST = re.compile(r"[\w.-]{1,255}")
+_LISTED = re.compile(r"(?:Device|Process) ([0-9]{1,9})[: ]")
+_REST_OF_A_DEVICE = re.compile(r"[\w ()-]{0,60}[0-9a-fA-F:.]{0,20}\)?")
 _SERIES_SUFFIX = re.compile(r"_((?:read|write)[12]|total)$")
 _SUM_ROUNDING = 0.00501  # of each printed figure
 
@@ -48,11 +53,15 @@ class _TextRun:
 
     def finish(self) -> Results:
         self._end_test()
+        if self.results.tool_version and self.results.gpus and not (self.results.measurements or self.results.gaps):
+            self.results.gaps.append("The nvbandwidth output is cut off before its first table.")
         if count := self._unplaced_waivers + self._nameless_waivers:
             self.results.notes.append(f"nvbandwidth waived {count} more of its tests, without naming them.")
         return self.results
 
     def _other_line(self, line: str) -> None:
+        if _REST_OF_A_DEVICE.fullmatch(line) and self._drop_wrapped_device():
+            return
         if is_title(line):
             self._end_table()
             self._title, self._table = line, NumberTable()
@@ -67,7 +76,17 @@ class _TextRun:
         elif not self.results.measurements:
             self._note_command(line)
 
+    def _drop_wrapped_device(self) -> bool:
+        """What is left of a wrapped name may be another model's."""
+        if not (device := _LISTED.match(self._previous_line)) or self._running or self.results.measurements:
+            return False
+        self.results.add_gpu(gpu_number(device[1]), "", self._host)
+        self.results.notes.append("A device line of nvbandwidth is damaged, and was not read whole.")
+        return True
+
     def _table_line(self, line: str) -> None:
+        if _REST_OF_A_DEVICE.fullmatch(line) and self._drop_wrapped_device():
+            return
         table_is_due = not self._tables_of_running or self._previous_line.startswith("SUM")
         if self._table is None and self._running and table_is_due and line.split()[0] == "0":
             self._title, self._table = "", NumberTable()
@@ -96,6 +115,7 @@ class _TextRun:
 
     def on_process(self, match: re.Match[str]) -> None:
         self.results.add_gpu(gpu_number(match[1]), match[3], quoted(match[2]))
+        self.results.over_ranks = True
 
     def on_running(self, match: re.Match[str]) -> None:
         self._end_test()
@@ -115,7 +135,7 @@ class _TextRun:
         if self._running and not self._tables_of_running and not self._table:
             self._errors.append(match.string)
         elif self.results.tool_version and match.string.startswith(("[", "ASSERT", "NVML")):
-            self.results.notes.append(f"nvbandwidth reported: {quoted(match.string)}")
+            self.results.gaps.append(f"nvbandwidth reported: {quoted(match.string)}")
 
     def on_sum(self, match: re.Match[str]) -> None:
         # The pattern wants a figure after the name, which shows that the name is whole.
@@ -126,7 +146,7 @@ class _TextRun:
         if self._running and self._errors:
             self.results.add_error(self._running, " ".join(self._errors))
         elif self._running and not self._tables_of_running:
-            self.results.notes.append(f"The output of {self._running} is cut off before its table.")
+            self.results.gaps.append(f"The output of {self._running} is cut off before its table.")
         self._running, self._tables_of_running, self._errors = None, 0, []
 
     def _end_table(self, sum_name: str | None = None, stated_sum: float | None = None) -> None:
@@ -139,22 +159,20 @@ class _TextRun:
         name = _SERIES_SUFFIX.sub("", sum_name) if sum_name else self._name_without_sum(table, number)
         self._tables_of_running += 1
         if not name or not table.width:
-            self.results.notes.append(f"A table of {name or 'nvbandwidth'} is cut off, and was left out.")
+            self.results.gaps.append(f"A table of {name or 'nvbandwidth'} is cut off, and was left out.")
             return
         version = self.results.version
         one_matrix = number is None and (bool(self._title or sum_name) or (version is not None and version < (0, 6)))
         if not (testcase := self.results.testcase(name, one_matrix=one_matrix)):
             return
         if testcase.three_matrices and number is None:
-            self.results.notes.append(f"A table of {name} lacks its title, and was left out.")
+            self.results.gaps.append(f"A table of {name} lacks its title, and was left out.")
             return
         self.results.add_matrix(
             testcase, testcase.series[number or 0] if testcase.three_matrices else "", rows, table.width
         )
         if stated_sum is not None and not _adds_up(rows, stated_sum):
-            self.results.notes.append(
-                f"The cells of {sum_name} do not add up to its SUM line, so the text was changed."
-            )
+            self.results.gaps.append(f"The cells of {sum_name} do not add up to its SUM line, so the text was changed.")
 
     def _name_without_sum(self, table: NumberTable, number: int | None) -> str | None:
         if self._running and (not self._tables_of_running or number == self._tables_of_running):
@@ -197,13 +215,13 @@ _LINE_KINDS: list[tuple[re.Pattern[str], Callable[[_TextRun, re.Match[str]], Non
 def read_nvbandwidth_text(lines: Sequence[str], label: str) -> Iterator[Reading]:
     for above, run_lines in runs(lines, _BANNER):
         run = _TextRun(above)
-        for line in run_lines:
-            run.feed(line)
+        for before, line in pairwise(["", *run_lines]):
+            run.feed(f"{before} {line}" if before in ("Running", "SUM") else line)  # wrapped before a long name
         results = run.finish()
-        if results.measurements or results.notes or (results.tool_version and results.gpus):
+        if results.measurements or results.notes or results.gaps:
             yield results.reading(label)
 
 
 def _adds_up(rows: Rows, stated_sum: float) -> bool:
-    values = [value for values in rows.values() for value in values if value]
+    values = [value for values in rows.values() for value in values if value and not math.isnan(value)]
     return abs(sum(values) - stated_sum) <= _SUM_ROUNDING * (len(values) + 1)

@@ -7,6 +7,7 @@ from gpuexplorer.formats.smi.table import DeviceTable, Row
 
 _LIST = re.compile(r"[0-9]{1,6}(?:-[0-9]{1,6})?(?:,[0-9]{1,6}(?:-[0-9]{1,6})?)*+")
 _MOST_FIELDS = 3
+_RANGE = re.compile(r"([0-9]{1,6})-([0-9]{1,6})")
 _FIELD = re.compile(r"N/A|[0-9,-]+")
 _FIELDS = re.compile(r"(?:N/A|[0-9,-]|\s)*+")
 
@@ -19,6 +20,8 @@ class Affinity:
 
 
 def affinities(table: DeviceTable) -> dict[str, Affinity]:
+    if table.split_word:
+        return {}
     # A field whose title was cropped may have been cropped with it.
     titled = table.affinity_columns if table.header else _MOST_FIELDS
     fields = {name: _fields(row)[:titled] for name, row in table.rows.items() if name.startswith("GPU")}
@@ -32,7 +35,22 @@ def affinities(table: DeviceTable) -> dict[str, Affinity]:
     # Rows without a column mean that a strip was cut out, and it may have taken digits of the CPU lists.
     strip_cut = bool(table.header) and len(table.devices) > len(table.header)
     columns = max(table.affinity_columns, most)
-    return {name: _affinity(words, columns, trust_cpus=not strip_cut) for name, words in fields.items()}
+    sizes = {size for words in fields.values() for cpus in words[:1] for size in _range_sizes(cpus)}
+    parted = {name: _with_node_apart(words, sizes) if len(words) < columns else words for name, words in fields.items()}
+    return {name: _affinity(words, columns, trust_cpus=not strip_cut) for name, words in parted.items()}
+
+
+def _range_sizes(cpus: str) -> list[int]:
+    return [int(last) - int(first) + 1 for first, last in _RANGE.findall(cpus)]
+
+
+def _with_node_apart(words: list[str], usual_sizes: set[int]) -> list[str]:
+    """A lost tab turns `168-223` and node 1 into `168-2231`. Without the digit, that range is as long as others."""
+    if not words or not _LIST.fullmatch(words[0]) or "-" not in words[0].rpartition(",")[2]:
+        return words
+    fused, apart = _range_sizes(words[0]), _range_sizes(words[0][:-1])
+    fits = len(apart) == len(fused) and apart[-1] > 1 and apart[-1] in usual_sizes
+    return [words[0][:-1], words[0][-1], *words[1:]] if fits else words
 
 
 def _fields(row: Row) -> list[str]:
@@ -44,7 +62,7 @@ def _fields(row: Row) -> list[str]:
 
 
 def _affinity(words: list[str], columns: int, *, trust_cpus: bool) -> Affinity:
-    if 0 < len(words) < columns and words[0].isdigit():
+    if words and words[0].isdigit() and (len(words) < columns or words[1:] in ([], ["N/A"])):
         words = ["N/A", *words]  # a bare number is a node, so it is the CPU list that is empty
     cpus, nodes, own_node = (word if _LIST.fullmatch(word) else None for word in [*words, "", "", ""][:3])
     # Grace lists its GPU's memory nodes after the CPU's.

@@ -1,18 +1,20 @@
 """Reading `nvidia-smi topo -m` and `nvidia-smi topo -p2p`."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, Nic, Peering
+from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.reading import Kind, Reading, imported
+from gpuexplorer.formats.reading import imported
 from gpuexplorer.formats.smi.affinity import Affinity, affinities
 from gpuexplorer.formats.smi.deduction import deduce
 from gpuexplorer.formats.smi.table import PEER_WORDS, DeviceTable, find_tables
 
 _NIC_LEGEND = re.compile(r"\b(NIC[0-9]{1,4}): ?([\w.-]{1,40})")
-_CAPABILITY = re.compile(r"(?:-p2p|--p2pstatus)[ =]{1,4}([rwnap]{1,5})\b")
+_CAPABILITY = re.compile(r"(?:-p2p|--p2pstatus)[\s=]{1,4}([rwnap]{1,5})\b")
 _REFUSALS = {
     "CNS": "the chipset does not support it",
     "GNS": "the GPU does not support it",
@@ -44,13 +46,19 @@ def _relation_reading(table: DeviceTable, nic_devices: dict[str, str], label: st
     relations = {pair: word for pair, word in relations.items() if pair not in contradicted}
 
     notes = _damage(table, len(relations), len(places) * (len(places) - 1) // 2)
+    gpu_ids = {ids[name] for name in places if name.startswith("GPU")}
+    gpu_pairs = sum(set(pair) <= gpu_ids for pair in relations)
+    # Without a header, the last GPUs may be gone without a trace. Cells of NICs decide no verdict.
+    gaps = [*notes] if gpu_pairs < math.comb(len(gpu_ids), 2) or _may_lack_gpus(table) else []
     if contradicted:
         a, b = min(contradicted)
         notes.append(f"The nvidia-smi table contradicts itself, as on {a} and {b}; such pairs were left unknown.")
     stated = affinities(table)
     gpus = {int(name[3:]): stated.get(name, Affinity()) for name in places if name.startswith("GPU")}
     nics = [Nic(name, nic_devices.get(name)) for name in places if not name.startswith("GPU")]
-    return imported(Kind.NVIDIA_SMI, label, "nvidia-smi topo -m", deduce(gpus, nics, relations), notes=notes)
+    return imported(
+        ReadingKind.NVIDIA_SMI, label, "nvidia-smi topo -m", deduce(gpus, nics, relations), notes=notes, gaps=gaps
+    )
 
 
 def _peer_reading(table: DeviceTable, label: str) -> Reading:
@@ -61,7 +69,7 @@ def _peer_reading(table: DeviceTable, label: str) -> Reading:
         for (a, b), word in table.cells().items()
         if a in indices and b in indices and word in PEER_WORDS
     }
-    notes = _damage(table, len(cells), len(indices) * (len(indices) - 1))
+    gaps, notes = _damage(table, len(cells), len(indices) * (len(indices) - 1)), []
     if capability is None and "NS" in cells.values():
         notes.append(
             "A `topo -p2p` table came without its command, and was taken to be about reads or writes. "
@@ -71,7 +79,7 @@ def _peer_reading(table: DeviceTable, label: str) -> Reading:
         gpus=tuple(Gpu(index) for index in sorted(set(indices.values()))),
         peerings=tuple(_peering(src, dst, word, capability or "r") for (src, dst), word in cells.items()),
     )
-    return imported(Kind.NVIDIA_SMI, label, "nvidia-smi topo -p2p", topology, notes=notes)
+    return imported(ReadingKind.NVIDIA_SMI, label, "nvidia-smi topo -p2p", topology, notes=notes, gaps=gaps)
 
 
 def _peering(src: int, dst: int, word: str, capability: str) -> Peering:
@@ -85,9 +93,13 @@ def _peering(src: int, dst: int, word: str, capability: str) -> Peering:
     return Peering(src, dst, atomics=False if capability == "a" else None)
 
 
+def _may_lack_gpus(table: DeviceTable) -> bool:
+    return not table.header and all(name.startswith("GPU") for name in table.rows)
+
+
 def _damage(table: DeviceTable, pairs_read: int, pairs: int) -> list[str]:
     width = len(table.columns)
     whole = len(table.rows) == len(table.devices) == width and all(len(r.cells) == width for r in table.rows.values())
-    if whole and pairs_read == pairs:
+    if whole and pairs_read == pairs and not table.split_word:
         return []
     return [f"The nvidia-smi table is cut off or damaged: {pairs_read} of its {pairs} pairs were read."]

@@ -24,6 +24,8 @@ _AFFINITY_WORD = re.compile(r"CPU|NUMA|Affinity|GPU(?![0-9])|ID")
 _CROPPED_TITLE = re.compile(r"(?<=\s)[A-Z][A-Za-z]{0,7}$")
 _AFFINITY = re.compile(r"(?:[0-9,-]|N/A|\s)++")
 _ROW_WITHIN_LINE = re.compile(rf"\s(?=(?:{_NAME})\s++(?:{_CELL})\s)")
+_REST_OF_A_WORD = re.compile(r"[,_-]?[0-9][0-9,_-]*+(?:\s++(?:[0-9,-]++|[A-Z/][\w/]*+|[a-z]++[0-9]\w*+))*+|[,_-]")
+_REST_OF_A_NAME = re.compile(r"(?:P?U|I?C|l?x)[0-9]")
 _LONGEST_TAIL_CHARS = 200
 _ROWS_WITHOUT_GAP = 3  # at most this many other lines may part a header from its first row
 
@@ -41,6 +43,7 @@ class DeviceTable:
     header: list[str] = field(default_factory=list)
     header_tail: str = ""  # the titles of the affinity columns
     rows: dict[str, Row] = field(default_factory=dict)
+    split_word: bool = False  # a line was wrapped where it may have been inside a number or a name
 
     @property
     def columns(self) -> list[str]:
@@ -89,6 +92,8 @@ def find_tables(lines: Sequence[str]) -> list[DeviceTable]:
             if table and row.name not in table.rows and _belongs(row, table):
                 table.rows[row.name], gap = row, 0
                 _check_size(len(table.rows), [row.name])
+        elif table and gap == 1 and _REST_OF_A_WORD.fullmatch(line) and _may_end_inside_a_word(pieces[at - 1]):
+            _drop_split_word(table)
         elif table and gap == 1 and _continue_wrapped(table, line):
             gap = 0
         elif _is_header(line):
@@ -144,9 +149,21 @@ def _extend_header(table: DeviceTable, text: str) -> None:
     _check_size(len(table.header), names)
 
 
+def _may_end_inside_a_word(line: str) -> bool:
+    return line[-1] in "0123456789,-_" or line.endswith(("NV", "GPU", "NIC", "mlx"))
+
+
+def _drop_split_word(table: DeviceTable) -> None:
+    table.split_word = True
+    if not table.rows:
+        del table.header[-1:]
+    elif not (row := next(reversed(table.rows.values()))).rest.strip() and len(row.cells) > 1:
+        row.cells.pop()
+
+
 def _continue_wrapped(table: DeviceTable, line: str) -> bool:
     if not table.rows:
-        if wrapped := not line.startswith("GPU0") and _only_names(line):
+        if wrapped := not line.startswith("GPU0") and _only_names(line) and not _REST_OF_A_NAME.match(line):
             _extend_header(table, line)
         return wrapped
     row = next(reversed(table.rows.values()))

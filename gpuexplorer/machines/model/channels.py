@@ -1,5 +1,6 @@
 """The rates that ranks get from the links between their GPUs."""
 
+import math
 from collections.abc import Sequence
 
 from gpuexplorer.core.ends import HOST, gpu_index
@@ -26,6 +27,7 @@ class Channel(Record, frozen=True):
     network_gbps: float | None = None  # of one NIC; None within one node
     nics: int = 1  # of each node
     fabric: bool = False  # whether NVLink joins the nodes too
+    staged_gbps: float = math.inf  # a measured copy through the host, which no other way through it beats
 
 
 def channel_between(blueprint: Blueprint, gpus: Sequence[str], *, ring: bool, wiring: Wiring | None = None) -> Channel:

@@ -28,6 +28,7 @@ def step_s(exchange: Exchange, protocol: Protocol, size_bytes: int, channel: Cha
 def through_host_s(exchange: Exchange, size_bytes: int, channel: Channel) -> float:
     """The same step within one process, where data goes down to the host and up again with no MPI between."""
     copies_s = staging_s(size_bytes, channel.download_gbps) + staging_s(size_bytes, channel.upload_gbps)
+    copies_s = max(copies_s, _wire_us(size_bytes, channel.staged_gbps) / 1e6)
     if exchange is Exchange.ALL_REDUCE:
         return copies_s + _wire_us(size_bytes * (channel.ranks - 1), hardware_table().messages.sum_gbps) / 1e6
     return copies_s * (1 if exchange is Exchange.STREAM else 2)
@@ -54,12 +55,14 @@ def _message_us(protocol: Protocol, size_bytes: int, channel: Channel) -> float:
     if protocol is Protocol.HOST:
         return _mpi_us(size_bytes, channel)
     if protocol is Protocol.COPY_TO_HOST:
-        return sum(_stages_us(size_bytes, channel))
+        return max(sum(_stages_us(size_bytes, channel)), _wire_us(size_bytes, channel.staged_gbps))
     if protocol is Protocol.PIPELINED:
         # The first chunk passes through all three stages, and the rest follow at the pace of the slowest.
         first_bytes = min(size_bytes, DEFAULT_CHUNK_BYTES)
         stages_us = _stages_us(first_bytes, channel)
-        return sum(stages_us) + spec.chunk_us + (size_bytes / first_bytes - 1) * (max(stages_us) + spec.chunk_us)
+        pace_us = max(*stages_us, _wire_us(first_bytes, channel.staged_gbps))
+        first_us = max(sum(stages_us), pace_us)
+        return first_us + spec.chunk_us + (size_bytes / first_bytes - 1) * (pace_us + spec.chunk_us)
     start_us, share = {
         Protocol.DIRECT_GPU: (spec.direct_us, spec.direct_share),
         Protocol.NCCL: (spec.nccl_us, spec.nccl_share),
@@ -88,7 +91,7 @@ def _all_reduce_us(protocol: Protocol, size_bytes: int, channel: Channel) -> flo
         return on_host_us
     # A CUDA-aware MPI commonly reduces on the host too, and does the staging itself.
     download_us, _, upload_us = _stages_us(size_bytes, channel)
-    return download_us + on_host_us + upload_us
+    return on_host_us + max(download_us + upload_us, _wire_us(size_bytes, channel.staged_gbps))
 
 
 def _stages_us(size_bytes: float, channel: Channel) -> tuple[float, float, float]:
@@ -109,7 +112,7 @@ def _gpu_to_gpu_gbps(channel: Channel, share: float, nics: int = 1) -> float:
     """A library gets `share` of a copy engine's rate. Without peer access it goes through pinned host memory."""
     host_gbps = min(channel.download_gbps, channel.upload_gbps)
     if not channel.network_gbps or channel.fabric:
-        return share * (channel.peer_gbps or host_gbps / 2)
+        return share * (channel.peer_gbps or min(host_gbps / 2, channel.staged_gbps))
     nic_gbps = min(channel.network_gbps * hardware_table().messages.network_share, host_gbps)
     return min(nic_gbps * nics, share * channel.peer_gbps) if channel.peer_gbps else nic_gbps
 

@@ -30,21 +30,25 @@ def advice_text(advice: Advice) -> Iterator[RenderableType]:
     yield plain("; ".join(asked).replace(asked[0], asked[0].capitalize(), 1))
     yield plain(advice, "bold")
     yield plain(f"  {_diagram(advice.hops)}")
-    yield plain("\nProtocols", "bold")
+    yield from _heading("Protocols")
     yield table(("", "Time", "Ratio", "Basis, or why not"), (_row(each, advice) for each in advice.candidates))
     if any(each.curve for each in advice.candidates):
-        yield plain("\nTime against size (~ is modelled, * is drawn from other sizes)", "bold")
+        yield from _heading("Time against size (~ is modelled, * is drawn from other sizes)")
         yield table(("", *map(format_bytes, _TABLE_SIZES_BYTES)), _curve_rows(advice.candidates), numeric=True)
         for each in advice.crossovers:
             yield plain(f"  From {format_bytes(each.size_bytes)}, {each.above} takes over from {each.below}.")
         if not advice.crossovers:
             yield plain("  One protocol leads at every size that has a time.")
-    yield plain("\nWhat each library's rule picks", "bold")
+    yield from _heading("What each library's rule picks")
     for pick in advice.rules:
-        yield plain("\n".join(_rule_lines(pick, advice)), "" if pick.protocol else "dim")
+        yield from (plain(line, "" if pick.protocol else "dim") for line in _rule_lines(pick, advice))
     if advice.notes:
-        yield plain("\nNotes", "bold")
+        yield from _heading("Notes")
         yield from (plain(f"  {note}") for note in advice.notes)
+
+
+def _heading(words: str) -> tuple[RenderableType, ...]:
+    return "", plain(words, "bold")
 
 
 def advice_bundle(advice: Advice) -> dict[str, str]:

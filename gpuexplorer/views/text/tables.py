@@ -1,6 +1,5 @@
 """Tables whose cells stay text."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
@@ -8,11 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuexplorer.core.ends import end_order, gpu_index
+from gpuexplorer.core.units import one_line
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text that is neither read as markup nor able to steer the terminal."""
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text)), style)
+    """Text that is not read as markup, stays on its line, and cannot steer the terminal."""
+    return Text(one_line(str(text)), style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: bool = False) -> Table:

@@ -1,5 +1,6 @@
 """Findings, differences and outliers for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
@@ -22,25 +23,41 @@ _MOST_PROBES_LISTED = 12
 _MOST_PROBES_DRAWN = 4
 _MOST_CELLS_DRAWN = 16 * 16
 _MOST_ROWS = 20
+_MOST_SOURCES = 4
+_MOST_FINDINGS = 3
 
 
-def diagnosis_lines(diagnosis: Diagnosis, snapshot: Snapshot) -> Iterator[RenderableType]:
-    yield plain(
-        f"{snapshot_title(snapshot)} ({', '.join(snapshot.origins)}): {hardware_line(snapshot.topology)}", "bold"
-    )
-    yield from map(plain, snapshot.notes)
+def diagnosis_lines(diagnosis: Diagnosis, snapshots: Sequence[Snapshot]) -> Iterator[RenderableType]:
+    """Only a finding and the verdict start a line with their word. What a file says comes after one of ours."""
+    for each in snapshots[:_MOST_SOURCES]:
+        yield plain(
+            f"Source: {snapshot_title(each)} ({', '.join(each.origins)}): {hardware_line(each.topology)}", "bold"
+        )
+    if len(snapshots) > _MOST_SOURCES:
+        yield plain(f"Source: {len(snapshots) - _MOST_SOURCES:,} more", "bold")
+    yield from (plain(f"Note: {note}") for note in diagnosis.notes)
     for finding in diagnosis:
         yield ""
         yield from _finding_lines(finding)
     if diagnosis.checked:
         yield ""
         yield plain(f"Checked: {'; '.join(diagnosis.checked)}.", "dim")
-    if diagnosis.unchecked:
-        yield ""
-        yield plain("Not checked:")
-        yield from (_indented(str(each), "dim") for each in diagnosis.unchecked)
-    yield ""
-    yield plain(f"{diagnosis.verdict.upper()}  {diagnosis.headline}.", _STYLES[diagnosis.verdict])
+    if others := diagnosis.unchecked[len(diagnosis.undecided) :]:
+        yield from ("", plain("Not checked:"))
+        yield from (_indented(f"- {each}", "dim") for each in others)
+    if diagnosis.undecided:
+        yield from ("", plain("Not checked, and needed for a pass:", "bold"))
+        yield from (_indented(f"- {each}") for each in diagnosis.undecided)
+    if diagnosis.runs:
+        yield from ("", plain("Runs:"))
+        for verdict in _STYLES:
+            names = [run.name for run in diagnosis.runs if run.verdict == verdict]
+            yield from [_indented(f"{verdict}: {'; '.join(names)}", _STYLES[verdict])] * bool(names)
+    yield from ("", verdict_line(diagnosis))
+
+
+def verdict_line(diagnosis: Diagnosis) -> Text:
+    return plain(f"{diagnosis.verdict.upper()}  {diagnosis.headline}.", _STYLES[diagnosis.verdict])
 
 
 def _finding_lines(finding: Finding) -> Iterator[RenderableType]:
@@ -124,19 +141,16 @@ def _lacking(which: str, cells: Sequence[Measurement]) -> Iterator[RenderableTyp
 
 
 def standing_lines(standings: Iterable[Standing]) -> Iterator[RenderableType]:
+    """A node's path gets a line of its own, since a table would fold it."""
     ranked = list(standings)
-    rows = (
-        [
-            plain(each.node, "bold red" * each.outlier),
-            f"{each.shortfall:.0%}" * each.outlier,
-            each.cells_behind,
-            each.evidence,
-        ]
-        for each in ranked
-    )
-    yield table(["node", "behind by", "cells", "worst cell"], rows)
-    odd = sum(each.outlier for each in ranked)
+    for each in ranked:
+        verdict = "unreadable" if each.error else each.verdict
+        behind = f": outlier, {each.shortfall:.0%} behind in {counted(each.cells_behind, 'cell')}" * each.outlier
+        yield Text.assemble(plain(f"{verdict:<11}", _STYLES[each.verdict]), plain(each.node, "bold"), plain(behind))
+        lines = [each.error] if each.error else [*each.findings[:_MOST_FINDINGS], *[each.evidence] * each.outlier]
+        yield from (Padding(plain(line), (0, 0, 0, 11), expand=False) for line in lines)
+    verdicts = Counter("unreadable" if each.error else each.verdict for each in ranked)
+    odd, cells = sum(each.outlier for each in ranked), max(each.cells_compared for each in ranked)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
     yield ""
-    yield plain(
-        f"{counted(odd, 'outlier')} among {len(ranked)} nodes, in {counted(ranked[0].cells_compared, 'cell')}.", "bold"
-    )
+    yield plain(f"{counted(odd, 'outlier')} among {len(ranked)} nodes, in {counted(cells, 'cell')}: {tally}.", "bold")

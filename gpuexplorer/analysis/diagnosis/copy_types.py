@@ -1,0 +1,102 @@
+"""One type of copy that is slow on a path where another type is fast: duplex, a kernel's reads, multicast."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from gpuexplorer.analysis.diagnosis.blame import by_culprit
+from gpuexplorer.analysis.diagnosis.case import Case
+from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
+from gpuexplorer.analysis.diagnosis.judging import Judgement, upper_quartile
+from gpuexplorer.analysis.diagnosis.standards import COPY_TYPE_FLOORS, MULTICAST
+from gpuexplorer.analysis.diagnosis.ways import Figure, Kind, Mode, is_long_enough
+from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.core.experiment import Engine
+from gpuexplorer.core.units import counted, format_figure
+
+_TIME_SLICED = ("gpu-busy", "throttled")  # these slow kernels, and leave the copy engines alone
+_LINK_FAULTS = ("nvlink-down", "nvlink-slow", "fabric-unhealthy")
+
+
+class _Shortfall(NamedTuple):
+    judgement: Judgement
+    figure: Figure
+    share: float  # of the best figure on its path
+
+
+def copy_type_findings(case: Case, judgements: Sequence[Judgement], earlier: Sequence[Finding]) -> Iterator[Finding]:
+    """Each figure is taken as a share of its path's best, so that a slow link cancels out."""
+    alarms = [each for each in earlier if each.severity is not Severity.INFO]
+    explained = {key for each in earlier for key in each.cells if each in alarms or each.code == "acs-redirect"}
+    excused = {gpu for each in alarms if each.code in _TIME_SLICED for gpu in each.subjects}
+    alike: dict[Hashable, list[_Shortfall]] = defaultdict(list)
+    for each in judgements:
+        if len(each.way.figures) > 1 and each.way.kind in COPY_TYPE_FLOORS and each.witness.gbps and not each.severity:
+            for figure in (one for one in each.way.figures if one.mode is not Mode.CONTENDED):
+                likeness = (figure.cell.probe, figure.cell.series, each.way.kind, each.way.ceiling_gbps)
+                alike[likeness].append(_Shortfall(each, figure, figure.gbps / each.witness.gbps))
+    slow = []
+    for group in alike.values():
+        floor = COPY_TYPE_FLOORS[group[0].judgement.way.kind]
+        limit = max(floor.of_path, floor.of_siblings * upper_quartile([each.share for each in group]))
+        slow += [
+            each
+            for each in group
+            if each.share < limit and each.figure.cell.key not in explained
+            if excused.isdisjoint(each.judgement.way.gpus)
+        ]
+    groups = by_culprit(slow, lambda each: each.judgement.way.gpus, len(case.gpus))
+    for gpus, shortfalls in groups or [([gpu for each in slow for gpu in each.judgement.way.gpus], slow)] * bool(slow):
+        yield _copy_type_finding(case, in_order(gpus), shortfalls)
+
+
+def _copy_type_finding(case: Case, gpus: Sequence[str], slow: Sequence[_Shortfall]) -> Finding:
+    worst = min(slow, key=lambda each: each.share)
+    best = worst.judgement.witness
+    evidence = [
+        f"{cell_name(worst.figure.cell)}: {format_figure(worst.figure.gbps)} GB/s one way, "
+        f"where {best.cell.probe} reaches {format_figure(best.gbps)} on the same path."
+    ]
+    evidence += [f"It explains {counted(len(slow) - 1, 'more cell')}."] if len(slow) > 1 else []
+    broken = any(each.share < COPY_TYPE_FLOORS[each.judgement.way.kind].of_path / 2 for each in slow)
+    words = listed(dict.fromkeys(_type_words(each.figure) for each in slow))
+    title = f"{words[0].upper()}{words[1:]} of {listed(gpus)} are slow"
+    cells = (each.figure.cell for each in slow)
+    return case.finding(
+        "copy-type-slow", Severity.FAIL if broken else Severity.WARN, gpus, title, evidence, cells=cells
+    )
+
+
+def _type_words(figure: Figure) -> str:
+    if figure.mode is Mode.DUPLEX:
+        return "duplex copies"
+    cell = figure.cell
+    verb = "copies" if cell.src == cell.dst else "writes" if cell.initiator == cell.src else "reads"
+    return f"{'copy-engine' if cell.engine == Engine.CE else 'kernel'} {verb}"
+
+
+def multicast_findings(case: Case, judgements: Sequence[Judgement], earlier: Sequence[Finding]) -> Iterator[Finding]:
+    """Every byte enters every GPU, so one GPU's bad links slow it for all, and then they are the finding."""
+    if any(each.code in (*_LINK_FAULTS, *_TIME_SLICED) for each in earlier):
+        return
+    ports_gbps = [port.gbps for gpu in case.gpus if (port := case.paths.fabric_port(gpu)) and port.gbps]
+    pairs_gbps = [each.witness.gbps for each in judgements if each.way.kind is Kind.NVLINK]
+    if not (link_gbps := min(ports_gbps or pairs_gbps, default=0)):
+        return
+    cells = (cell for cell in case.snapshot.measurements if cell.engine == Engine.MULTICAST and cell.value is not None)
+    slow = [
+        cell for cell in cells if (cell.value or 0) < MULTICAST.warn * link_gbps and is_long_enough(cell, link_gbps)
+    ]
+    if slow:
+        worst = min(slow, key=lambda cell: cell.value or 0)
+        evidence = [
+            f"{cell_name(worst)}: {format_figure(worst.value or 0)} GB/s, "
+            f"where a GPU's NVLinks carry {format_figure(link_gbps)}."
+        ]
+        senders = in_order(gpu for cell in slow for gpu in case.gpus_of(cell))
+        some = 0 < len(senders) < len(case.gpus)
+        severity = Severity.FAIL if (worst.value or 0) < MULTICAST.fail * link_gbps else Severity.WARN
+        title = f"Multicast{f' from {listed(senders)}' * some} is slow"
+        yield case.finding(
+            "multicast-slow", severity, senders if some else case.nvswitches, title, evidence, cells=slow
+        )

@@ -1,0 +1,86 @@
+"""Checking a machine that is at hand: measuring it, and measuring again whatever looks slow before saying so."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gpuexplorer.analysis.diagnosis.codes import FROM_TIMING
+from gpuexplorer.analysis.diagnosis.findings import Diagnosis, Severity
+from gpuexplorer.analysis.diagnosis.references import References
+from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
+from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.measurement import Measurement, Status
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.engine.connection import Connection
+from gpuexplorer.engine.run import Run
+from gpuexplorer.probes.catalogue import default_probes
+
+# A quick run sees a cell for 40 ms, and another tenant of the host can slow it for longer than that.
+_BUDGETS_MS = (300, 600, 1200)
+_LEAST_BUDGET_MS = 80
+_MOST_ROUND_MS = 8000  # shared among the suspects, of which a real fault makes hundreds
+
+
+def measure_for_check(connection: Connection, references: References) -> Snapshot:
+    """An interrupt returns what is finished. The machine's own word on a fault needs no second look."""
+    if not connection.topology.gpus:
+        raise ExplorerError(
+            f"{connection.no_gpu_reason or 'This machine has no GPU.'} So there is nothing to measure: "
+            "give files, or a model with --machine."
+        )
+    references.require_like_hardware(connection.topology)
+    first = snapshot = _result(connection.start(*_probes(connection.topology)))
+    # A baseline that does not fit is reported with the verdict, when the run has been saved.
+    with suppress(KeyboardInterrupt, ExplorerError):
+        for budget_ms in () if first.was_stopped else _BUDGETS_MS:
+            if not (suspects := _suspects(snapshot, diagnose_snapshot(snapshot, references))):
+                break
+            share_ms = max(min(budget_ms, _MOST_ROUND_MS // len(suspects)), _LEAST_BUDGET_MS)
+            again = _result(connection.start_again(suspects, share_ms))
+            before, snapshot = snapshot, _with_repeats(first, snapshot, again)
+            if again.was_stopped or share_ms == _LEAST_BUDGET_MS or snapshot is before:
+                break
+    return snapshot
+
+
+def _probes(topology: Topology) -> list[str]:
+    """The everyday probes, and the deeper ones that some verdict needs on this kind of machine."""
+    names = [probe.name for probe in default_probes(has_gpus=True)]
+    if len(topology.gpus) > 1:
+        names += ["all_pairs_write_sm", "device_to_device_handshake"]
+    if len(topology.numa_nodes) > 1 and len({gpu.host for gpu in topology.gpus}) == 1:
+        names += ["numa_to_device_memcpy_ce", "device_to_numa_memcpy_ce"]
+    return names
+
+
+def _result(run: Run) -> Snapshot:
+    with warnings.catch_warnings(action="ignore"):  # the snapshot's own note tells of an interrupt
+        return run.result()
+
+
+def _suspects(snapshot: Snapshot, diagnosis: Diagnosis) -> Sequence[Measurement]:
+    alarms = (each for each in diagnosis if each.severity is not Severity.INFO and each.code in FROM_TIMING)
+    keys = {key for finding in alarms for key in finding.cells}
+    return [cell for cell in snapshot.measurements if cell.key in keys and cell.value is not None]
+
+
+def _with_repeats(first: Snapshot, latest: Snapshot, again: Snapshot) -> Snapshot:
+    """The longer measurement stands, be it better or worse, and its note keeps the first figure."""
+    repeats = {cell.key: cell for cell in again.measurements if cell.status is not Status.CANCELLED}
+    if all(repeats.get(cell.key, cell).value == cell.value for cell in latest.measurements):
+        return latest
+    cells = tuple(
+        replace(repeats[was.key], note=f"Measured again for longer. At first it was {format_figure(was.value)}.")
+        if was.key in repeats and was.value is not None
+        else cell
+        for was, cell in zip(first.measurements, latest.measurements, strict=True)
+    )
+    count = sum(was is not cell for was, cell in zip(first.measurements, cells, strict=True))
+    (source,) = latest.sources
+    duration_s = (source.duration_s or 0) + (again.sources[0].duration_s or 0)
+    notes = (*first.notes, f"Measured again for longer, after a doubtful first figure: {counted(count, 'cell')}.")
+    return replace(latest, measurements=cells, sources=(replace(source, duration_s=duration_s),), notes=notes)

@@ -1,0 +1,208 @@
+"""Keeping hosts and runs apart, so that one's figures never stand in for another's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuexplorer.core.snapshot import Reading, Snapshot
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.merging import can_merge, merge
+
+_MOST_OUTPUTS = 64  # of one machine; each is merged with all the others, so more start a machine of their own
+
+
+class SeparateRun(NamedTuple):
+    """One output's figures, with what the other outputs say of the machine that gave them."""
+
+    name: str  # its host, its file or both
+    machine: int  # the same for runs that are of one machine
+    snapshot: Snapshot
+
+
+def combined(readings: Sequence[Reading]) -> Snapshot:
+    """One snapshot. If it holds several runs it keeps its readings, from which `separate_runs` has them again."""
+    snapshot = merge(readings)
+    if len(readings) == 1:
+        return snapshot
+    originals = originals_of(readings)
+    machines = _machines(originals)
+    one_run = len(machines) == 1 and not _has_several_runs(machines[0].readings)
+    return snapshot if one_run else replace(snapshot, readings=tuple(originals))
+
+
+def originals_of(readings: Sequence[Reading]) -> list[Reading]:
+    return [original for reading in readings for original in reading.snapshot.readings or [reading]]
+
+
+def separate_runs(readings: Sequence[Reading]) -> list[SeparateRun]:
+    readings = originals_of(readings)
+    several_files = len({reading.file for reading in readings}) > 1
+    runs = []
+    numbers: dict[Hashable, int] = {}
+    for machine in _machines(readings):
+        number = numbers.setdefault(machine.hosts or machine, len(numbers))
+        for main, snapshot in _runs_of(machine.readings):
+            name = _name(machine.hosts, main.file, several_files)
+            runs.append(SeparateRun(name, number, snapshot))
+    alike, seen = Counter(run.name for run in runs), Counter[str]()
+    for at, run in enumerate(runs):
+        if alike[run.name] > 1:
+            seen[run.name] += 1
+            runs[at] = run._replace(name=f"{run.name}, output {seen[run.name]}")
+    return runs
+
+
+class _Machine:
+    """Outputs that could be of one machine at one time."""
+
+    def __init__(self) -> None:
+        self.readings: list[Reading] = []
+        self.hosts: frozenset[str] = frozenset()
+        self._uuids: frozenset[str] = frozenset()
+        self._subjects: set[Hashable] = set()
+
+    def add(self, reading: Reading) -> None:
+        self.readings.append(reading)
+        self.hosts = self.hosts or _hosts(reading)
+        self._uuids = self._uuids or _uuids(reading)
+        self._subjects |= _subjects(reading)
+
+    def admits(self, reading: Reading) -> bool:
+        hosts = _hosts(reading)
+        renamed = bool(self._uuids) and self._uuids == _uuids(reading)  # as in a container
+        return (
+            len(self.readings) < _MOST_OUTPUTS
+            and (not hosts or not self.hosts or hosts == self.hosts or renamed)
+            and self._subjects.isdisjoint(_subjects(reading))
+            and not any(_disagree_on_access(reading, other) for other in self.readings)
+            and can_merge([*self.readings, reading])
+        )
+
+
+def _machines(readings: Sequence[Reading]) -> list[_Machine]:
+    """Each output joins the first machine that admits it: of its own host, else of its file or folder, else any."""
+    machines: list[_Machine] = []
+    near: dict[Hashable, list[_Machine]] = defaultdict(list, {None: machines})
+    # Outputs of one sort go on from where the last of them stopped, which keeps thousands of them linear.
+    tried: Counter[Hashable] = Counter()
+    for reading in readings:
+        sort = (_subjects(reading), _tools(reading), len(reading.snapshot.topology.gpus), bool(_hosts(reading)))
+        places = [*filter(None, [_hosts(reading), _uuids(reading)]), reading.file, PurePath(reading.file).parent]
+        for place in (*places, None):
+            while (at := tried[place, sort]) < len(near[place]) and not near[place][at].admits(reading):
+                tried[place, sort] += 1
+            if at < len(near[place]):
+                machine = near[place][at]
+                break
+        else:
+            machines.append(machine := _Machine())
+        machine.add(reading)
+        for place in places:
+            near[place] += [] if near[place][-1:] == [machine] else [machine]
+    if len(machines) > 1:
+        _share_descriptions(machines, readings)
+    return list(_without_copies(machines))
+
+
+def _share_descriptions(machines: Sequence[_Machine], readings: Sequence[Reading]) -> None:
+    """The only output of its tool that has no figures, such as one `topo -m`, describes every run that it fits."""
+    by_tool = defaultdict(list)
+    for reading in readings:
+        if not reading.snapshot.measurements and reading.snapshot.topology.gpus:
+            by_tool[_tools(reading), _hosts(reading)].append(reading)
+    lone: dict[frozenset[str], list[Reading]] = defaultdict(list)
+    for (_, hosts), alike in by_tool.items():
+        lone[hosts] += alike if len(alike) == 1 else []
+    for machine in machines:
+        for reading in (*lone[machine.hosts], *lone[frozenset()]):
+            if not any(reading is own for own in machine.readings) and machine.admits(reading):
+                machine.add(reading)
+
+
+def _without_copies(machines: Sequence[_Machine]) -> Iterator[_Machine]:
+    """A description that one file holds twice is not a second machine."""
+    seen: set[Hashable] = set()
+    for machine in machines:
+        copies = {
+            None if each.snapshot.measurements else (each.file, _hosts(each), each.snapshot.to_json())
+            for each in machine.readings
+        }
+        if not copies <= seen:
+            yield machine
+        seen |= copies - {None}
+
+
+def _has_several_runs(readings: Sequence[Reading]) -> bool:
+    measured = [each for each in readings if each.snapshot.measurements]
+    counts = {len(each.snapshot.topology.gpus) for each in readings} - {0}
+    return len(measured) > 1 or len(counts) > 1 or sum(bool(each.snapshot.topology.links) for each in readings) > 1
+
+
+def _runs_of(readings: Sequence[Reading]) -> Iterator[tuple[Reading, Snapshot]]:
+    measured = [each for each in readings if each.snapshot.measurements]
+    if not _has_several_runs(readings):
+        yield (measured or readings)[0], merge(readings)
+        return
+    gpu_count = max(len(each.snapshot.topology.gpus) for each in readings)
+    whole = [each for each in readings if len(each.snapshot.topology.gpus) in (0, gpu_count)]
+    runs = [
+        (main, merge([each if each is main else _description(each) for each in whole]))
+        if len(main.snapshot.topology.gpus) in (0, gpu_count)
+        else (main, main.snapshot)
+        for main in measured
+    ]
+    yield from runs
+    # Merging keeps one graph of several, and a fault may show only in another.
+    graphs = [each for each in readings if each.snapshot.topology.links]
+    unused = all(len(snapshot.topology.gpus) < gpu_count for _, snapshot in runs)
+    for each in graphs if len(graphs) > 1 or unused else ():
+        yield each, replace(_description(each).snapshot, sources=each.snapshot.sources)
+
+
+def _description(reading: Reading) -> Reading:
+    """What a run says of its machine. A benchmark's word on peer access holds only for its own run."""
+    topology = reading.snapshot.topology
+    if not reading.snapshot.measurements:
+        return reading
+    kept = topology if topology.links else Topology(topology.gpus, gpus_hidden=topology.gpus_hidden)
+    return replace(reading, snapshot=Snapshot(kept))
+
+
+def _subjects(reading: Reading) -> frozenset[Hashable]:
+    """What it gives that one run gives once: a probe's figures, or one tool's graph."""
+    snapshot = reading.snapshot
+    graph = _tools(reading) if snapshot.topology.links else ()
+    return frozenset([*((cell.probe, cell.series) for cell in snapshot.measurements), *graph])
+
+
+def _tools(reading: Reading) -> tuple[str, ...]:
+    return tuple(source.tool for source in reading.snapshot.sources)
+
+
+def _hosts(reading: Reading) -> frozenset[str]:
+    labelled = frozenset(source.host for source in reading.snapshot.sources if source.host)
+    return labelled or frozenset(gpu.host for gpu in reading.snapshot.topology.gpus if gpu.host)
+
+
+def _uuids(reading: Reading) -> frozenset[str]:
+    return frozenset(gpu.uuid for gpu in reading.snapshot.topology.gpus if gpu.uuid)
+
+
+def _disagree_on_access(first: Reading, second: Reading) -> bool:
+    if _tools(first) != _tools(second):
+        return False
+    access = {(each.src, each.dst): each.access for each in first.snapshot.topology.peerings}
+    return any(
+        {access.get((each.src, each.dst)), each.access} == {True, False} for each in second.snapshot.topology.peerings
+    )
+
+
+def _name(hosts: frozenset[str], file: str, several_files: bool) -> str:
+    if len(hosts) != 1:
+        return file
+    (host,) = hosts
+    host = f"task {host}" if host.isdecimal() else host
+    return f"{host} ({file})" if several_files else host
