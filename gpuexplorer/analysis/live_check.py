@@ -1,13 +1,12 @@
 """Checking a machine that is at hand: measuring it, and measuring again whatever looks slow before saying so."""
 
-import warnings
-from collections.abc import Sequence
+from collections import Counter
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.diagnosis.codes import FROM_TIMING
-from gpuexplorer.analysis.diagnosis.findings import Diagnosis, Severity
+from gpuexplorer.analysis.diagnosis.findings import Severity
 from gpuexplorer.analysis.diagnosis.references import References
 from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
 from gpuexplorer.core.errors import ExplorerError
@@ -16,7 +15,6 @@ from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.engine.connection import Connection
-from gpuexplorer.engine.run import Run
 from gpuexplorer.probes.catalogue import default_probes
 
 # A quick run sees a cell for 40 ms, and another tenant of the host can slow it for longer than that.
@@ -33,17 +31,20 @@ def measure_for_check(connection: Connection, references: References) -> Snapsho
             "give files, or a model with --machine."
         )
     references.require_like_hardware(connection.topology)
-    first = snapshot = _result(connection.start(*_probes(connection.topology)))
+    first = snapshot = connection.run(*_probes(connection.topology))
+    tries: Counter[object] = Counter()
     # A baseline that does not fit is reported with the verdict, when the run has been saved.
-    with suppress(KeyboardInterrupt, ExplorerError):
-        for budget_ms in () if first.was_stopped else _BUDGETS_MS:
-            if not (suspects := _suspects(snapshot, diagnose_snapshot(snapshot, references))):
-                break
+    with suppress(ExplorerError):
+        # Clearing one finding can uncover cells that it excused, so each cell has its own count.
+        while not first.was_stopped and (suspects := _suspects(snapshot, references, tries)):
+            budget_ms = _BUDGETS_MS[min(tries[cell.key] for cell in suspects)]
             share_ms = max(min(budget_ms, _MOST_ROUND_MS // len(suspects)), _LEAST_BUDGET_MS)
-            again = _result(connection.start_again(suspects, share_ms))
+            again = connection.run_again(suspects, share_ms)
             before, snapshot = snapshot, _with_repeats(first, snapshot, again)
-            if again.was_stopped or share_ms == _LEAST_BUDGET_MS or snapshot is before:
+            if again.was_stopped or snapshot is before:
                 break
+            for cell in suspects:
+                tries[cell.key] += len(_BUDGETS_MS) if share_ms == _LEAST_BUDGET_MS else 1
     return snapshot
 
 
@@ -57,14 +58,10 @@ def _probes(topology: Topology) -> list[str]:
     return names
 
 
-def _result(run: Run) -> Snapshot:
-    with warnings.catch_warnings(action="ignore"):  # the snapshot's own note tells of an interrupt
-        return run.result()
-
-
-def _suspects(snapshot: Snapshot, diagnosis: Diagnosis) -> Sequence[Measurement]:
+def _suspects(snapshot: Snapshot, references: References, tries: Counter[object]) -> list[Measurement]:
+    diagnosis = diagnose_snapshot(snapshot, references)
     alarms = (each for each in diagnosis if each.severity is not Severity.INFO and each.code in FROM_TIMING)
-    keys = {key for finding in alarms for key in finding.cells}
+    keys = {key for finding in alarms for key in finding.cells if tries[key] < len(_BUDGETS_MS)}
     return [cell for cell in snapshot.measurements if cell.key in keys and cell.value is not None]
 
 

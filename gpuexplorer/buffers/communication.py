@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuexplorer.buffers.arrays import DeviceArray, Exported, array_of
 from gpuexplorer.buffers.checks import stream_handle, whole
-from gpuexplorer.buffers.copying import copy_bytes, copy_view
+from gpuexplorer.buffers.copying import as_gpu, copy_bytes, copy_view
 from gpuexplorer.buffers.messages import Link, Request, require_gpu_pointers
 from gpuexplorer.buffers.ownership import Owner
 from gpuexplorer.buffers.pipeline import Pipeline
@@ -236,7 +236,8 @@ class CommunicationBuffer(Exported, Owner):
     def _begin(self, peer: int, tag: int, array: Any, *, receiving: bool) -> tuple[Link, View]:
         self._require_idle()
         if self._link is None:
-            self._link = Link(self._comm)
+            direct = self._protocol == "direct_gpu" and self._memory.is_gpu
+            self._link = Link(self._comm, as_gpu(self._memory) if direct else None)
         self._link.check(peer, tag, wildcards=receiving and not self._pipeline)
         if array is None:
             return self._link, self._view()

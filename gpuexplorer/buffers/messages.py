@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError
@@ -22,7 +23,9 @@ class Piece(NamedTuple):
 class Link:
     """A communicator that sends and receives exact numbers of bytes."""
 
-    def __init__(self, comm: Any) -> None:
+    def __init__(self, comm: Any, gpu: AbstractContextManager[None] | None = None) -> None:
+        """`gpu` is current during every call, which UCX needs to handle its pointers."""
+        self.current = gpu or nullcontext()
         self.mpi = open_mpi()
         self.comm = self.mpi.COMM_WORLD if comm is None else comm
         if not isinstance(self.comm, self.mpi.Comm) or self.comm == self.mpi.COMM_NULL:
@@ -40,16 +43,20 @@ class Link:
             raise ExplorerError(f"The tag must be from 0 to {self._largest_tag} here, not {tag}.")
 
     def send(self, address: int, size_bytes: int, dest: int, tag: int) -> None:
-        self.comm.Send(self.message(address, size_bytes), dest, tag)
+        with self.current:
+            self.comm.Send(self.message(address, size_bytes), dest, tag)
 
     def recv(self, address: int, size_bytes: int, source: int, tag: int) -> None:
-        self.receiving(size_bytes, self.comm.Recv, self.message(address, size_bytes), source, tag)
+        with self.current:
+            self.receiving(size_bytes, self.comm.Recv, self.message(address, size_bytes), source, tag)
 
     def isend(self, address: int, size_bytes: int, dest: int, tag: int) -> Piece:
-        return Piece(self.comm.Isend(self.message(address, size_bytes), dest, tag))
+        with self.current:
+            return Piece(self.comm.Isend(self.message(address, size_bytes), dest, tag))
 
     def irecv(self, address: int, size_bytes: int, source: int, tag: int) -> Piece:
-        return Piece(self.comm.Irecv(self.message(address, size_bytes), source, tag), size_bytes)
+        with self.current:
+            return Piece(self.comm.Irecv(self.message(address, size_bytes), source, tag), size_bytes)
 
     def next_size_bytes(self, source: int, tag: int) -> int:
         """Wait for a message that no receive has matched, and leave it where it is."""
@@ -88,13 +95,19 @@ class Request:
         return self._finish is None
 
     def wait(self) -> None:
-        self._advance(block=True)
+        with self._link.current:
+            self._advance(block=True)
 
     def test(self) -> bool:
-        return self._advance(block=False)
+        with self._link.current:
+            return self._advance(block=False)
 
     def cancel(self) -> None:
         """Withdraw a receive that no message has matched. A send cannot be withdrawn, and is waited for."""
+        with self._link.current:
+            self._withdraw()
+
+    def _withdraw(self) -> None:
         for piece in self._pieces:
             if piece.request and piece.expected_bytes is not None:
                 piece.request.Cancel()
@@ -113,7 +126,7 @@ class Request:
                 complete = operation() if expected_bytes is None else self._link.receiving(expected_bytes, operation)
             except ExplorerError:
                 self._pieces.popleft()
-                self.cancel()
+                self._withdraw()
                 raise
             if complete is False:
                 return False

@@ -1,13 +1,14 @@
 """The four ways in which ranks come by memory that their peers can use. Every step succeeds on all or fails on all."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from gpuexplorer.buffers.copying import as_gpu
 from gpuexplorer.buffers.group import Group
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError
+from gpuexplorer.drivers.errors import IPC_NEEDS, CudaError
 from gpuexplorer.drivers.memory import Memory
 from gpuexplorer.drivers.nccl import Nccl
 from gpuexplorer.drivers.nvshmem import Nvshmem
@@ -122,15 +123,27 @@ def _by_pointer(team: Team, shared: Shared, size_bytes: int) -> None:
     shared.peers = team.agree("allocate single_process", allocate)
 
 
+@contextmanager
+def _refusal_is_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except CudaError as error:
+        if not error.refuses_sharing:
+            raise
+        raise UnsupportedError(f"The driver refuses IPC ({error.call}: {error.code}); {IPC_NEEDS}.") from error
+
+
 def _by_handle(team: Team, shared: Shared, size_bytes: int) -> None:
     memory = team.memory
 
+    @_refusal_is_unsupported()
     def allocate() -> tuple[int, bytes]:
         shared.address, handle = memory.allocate_shared(size_bytes)
         shared.own.callback(memory.free_shared, shared.address)
         published.callback(memory.withdraw_handle, handle)
         return shared.address, handle
 
+    @_refusal_is_unsupported()
     def open_peers() -> None:
         for rank, (address, handle) in exports.items():
             if team.seats[rank].process == team.seat.process:  # a process cannot open its own handle

@@ -1,10 +1,11 @@
 """Running any MPI call on buffers in whichever memory suits it, after XGC's wrapper."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from gpuexplorer.buffers.arrays import array_of
-from gpuexplorer.buffers.copying import copy_bytes
+from gpuexplorer.buffers.copying import as_gpu, copy_bytes
 from gpuexplorer.buffers.messages import require_gpu_pointers
 from gpuexplorer.buffers.ownership import Owner
 from gpuexplorer.buffers.rules import ON_HOST, Advice, Space, protocol_name
@@ -51,10 +52,13 @@ class SpaceWrapper(Owner):
             copy_bytes(views[copy.dst], views[copy.src])
         for name in set(plan.arguments) & views.keys():
             views[name].wait()  # MPI knows nothing of streams
-        result = mpi_call(*(mpi.IN_PLACE if name == "in_place" else array_of(views[name]) for name in plan.arguments))
-        for request in result if isinstance(result, list | tuple) else [result]:
-            if isinstance(request, mpi.Request):
-                request.Wait()
+        passed = [views[name].memory for name in plan.arguments if name in views and views[name].memory.is_gpu]
+        with as_gpu(passed[0]) if passed else nullcontext():  # UCX needs a current context to handle a GPU's pointer
+            arguments = (mpi.IN_PLACE if name == "in_place" else array_of(views[name]) for name in plan.arguments)
+            result = mpi_call(*arguments)
+            for request in result if isinstance(result, list | tuple) else [result]:
+                if isinstance(request, mpi.Request):
+                    request.Wait()
         for copy in plan.after:
             copy_bytes(views[copy.dst], views[copy.src])
         return result

@@ -1,6 +1,7 @@
 """Strided memory, wherever it lives and whoever made it."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from numbers import Integral
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from gpuexplorer.buffers.ownership import allocate, allocate_pinned
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.drivers import dlpack
 from gpuexplorer.drivers.host_memory import HOST
-from gpuexplorer.drivers.memory import Memory, gpu_holding
+from gpuexplorer.drivers.memory import Memory, gpu_holding, open_gpu
 
 
 @dataclass(slots=True)
@@ -125,11 +126,12 @@ def _foreign_view(array: Any) -> View:
         if interface is not None and ("stream" in interface or not has_dlpack):
             return _described(interface, array, on_gpu=True)
         if has_dlpack:
-            kind = array.__dlpack_device__()[0]
+            kind, ordinal = array.__dlpack_device__()
             if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
                 raise BufferError("it is neither on the host nor on a CUDA GPU.")
             on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
-            capsule = array.__dlpack__(stream=DEFAULT_STREAM) if on_gpu else array.__dlpack__()
+            with open_gpu(ordinal) if on_gpu else nullcontext():  # PyTorch exports only from the current GPU
+                capsule = array.__dlpack__(stream=DEFAULT_STREAM) if on_gpu else array.__dlpack__()
             return _described(dlpack.describe(capsule), capsule, on_gpu=on_gpu)
         array = np.asarray(array if hasattr(array, "__array_interface__") else memoryview(array))
     if array.dtype.hasobject:

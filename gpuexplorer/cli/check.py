@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuexplorer.cli.output import Output
-from gpuexplorer.cli.signals import received
+from gpuexplorer.cli.signals import received, stop_on_signal
 from gpuexplorer.cli.streams import OutputError, write_bytes
 from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, show, stderr, stdout
 from gpuexplorer.core.errors import ExplorerError
@@ -71,6 +71,7 @@ def measured(machine: str | None, faults: list[str] | None, references: "Referen
     from gpuexplorer.engine.connection import open_connection
 
     with open_connection(machine, faults or ()) as connection:
+        stop_on_signal(connection.interrupt)
         return measure_for_check(connection, references)
 
 

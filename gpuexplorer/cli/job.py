@@ -15,7 +15,7 @@ def join_job(
     machine: str | None, faults: list[str] | None, ranks: int | None, launcher: str | None, *, alone: bool
 ) -> "Connection | None":
     """In rank 0 of a job, the connection to its ranks; the others serve it and never return. None outside a job."""
-    from gpuexplorer.engine.launcher import launched_as
+    from gpuexplorer.drivers.launch_environment import launched_as
 
     rank, size = launched_as() or (0, 1)
     if size == 1 or alone:

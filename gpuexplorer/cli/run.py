@@ -2,7 +2,6 @@
 
 import re
 import time
-import warnings
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ import typer
 
 from gpuexplorer.cli.job import join_job
 from gpuexplorer.cli.output import Output
+from gpuexplorer.cli.signals import stop_on_signal
 from gpuexplorer.cli.terminal import (
     AloneOption,
     FaultsOption,
@@ -71,6 +71,7 @@ def run(
         size_bytes, chosen_gpus = None if size is None else parse_bytes(size), _parse_gpus(gpus)
         target = Output(output, [machine]) if output else None
         connection = surrounding or opened.enter_context(open_connection(machine, faults or (), ranks, launcher))
+        stop_on_signal(connection.interrupt)
         started = connection.start(
             *names,
             preset=preset,
@@ -118,19 +119,15 @@ def _watch(started: "Run", checkpoint: Output | None) -> "Snapshot":
 
     console, saved_s = stderr(), time.monotonic()
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
-    try:
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("", total=len(started.cells))
-            for cell, _ in zip(started.cells[1:], started, strict=False):
-                progress.update(task, advance=1, description=cell.probe)
-                if checkpoint and time.monotonic() - saved_s > _CHECKPOINT_INTERVAL_S:
-                    with suppress(ExplorerError):  # the last save reports it
-                        checkpoint.write(started.snapshot())
-                    saved_s = time.monotonic()
-    except KeyboardInterrupt:
-        started.cancel()
-    with warnings.catch_warnings(action="ignore"):  # the snapshot's own note tells of an interrupt
-        return started.result()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=len(started.cells))
+        for cell, _ in zip(started.cells[1:], started, strict=False):
+            progress.update(task, advance=1, description=cell.probe)
+            if checkpoint and time.monotonic() - saved_s > _CHECKPOINT_INTERVAL_S:
+                with suppress(ExplorerError):  # the last save reports it
+                    checkpoint.write(started.snapshot())
+                saved_s = time.monotonic()
+    return started.result()
 
 
 def _heading(snapshot: "Snapshot") -> str:

@@ -1,26 +1,36 @@
-"""SIGTERM and SIGHUP end a command as Ctrl-C does, so that it keeps what it has measured."""
+"""SIGTERM, SIGHUP and Ctrl-C end a command in good order, so that it keeps what it has measured."""
 
 import signal
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
 
 received: list[int] = []
+_stoppers: list[Callable[[], None]] = []
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """After the first signal only Ctrl-C interrupts, since launchers repeat theirs."""
     received.clear()
-
-    def interrupt(number: int, _: object) -> None:
-        received.append(number)
-        if len(received) == 1 or number == signal.SIGINT:
-            raise KeyboardInterrupt
-
+    _stoppers.clear()
     with ExitStack() as restoring:
         for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves it
-                restoring.callback(signal.signal, number, signal.signal(number, interrupt))
+                restoring.callback(signal.signal, number, signal.signal(number, _on_signal))
         yield
+
+
+def stop_on_signal(stop: Callable[[], None]) -> None:
+    """From now on there are results to lose, so a signal only calls `stop`, and the command goes on to save them."""
+    _stoppers.append(stop)
+
+
+def _on_signal(number: int, _: object) -> None:
+    received.append(number)
+    first = len(received) == 1
+    if first and _stoppers:
+        threading.Thread(target=_stoppers[-1], daemon=True).start()  # this thread may hold the locks that it needs
+    elif first or received.count(signal.SIGINT) > 1:  # launchers repeat their signals, and a user insists
+        raise KeyboardInterrupt

@@ -60,15 +60,18 @@ def _with_gpu_link_speeds(topology: Topology) -> Topology:
 
 def _with_speed(topology: Topology, link: Link) -> Link:
     gpu = next(gpus_on(topology, link), None)
+    family = family_spec(gpu) if gpu and link.kind is LinkKind.NVLINK else None
+    # Some cards' links are narrower than their generation's.
+    if family and family.nvlink_gbps and link.width and link.stated_gbps is None:
+        link = filled(link, family.nvlink_generation, None)
+        return replace(link, stated_gbps=family.nvlink_gbps * (link.width or 0), inferred=True)
     if gpu is None or link_gbps(link) is not None:
         return link
-    if link.kind is LinkKind.NVLINK and (family := family_spec(gpu)):
-        link = filled(link, family.nvlink_generation, None)
-        if family.nvlink_gbps and link.width:
-            return replace(link, stated_gbps=family.nvlink_gbps * link.width, inferred=True)
-    elif link.kind is LinkKind.PCIE and (spec := find_gpu_spec(gpu.name)):
+    if family:
+        return filled(link, family.nvlink_generation, None)
+    if link.kind is LinkKind.PCIE and (spec := find_gpu_spec(gpu.name)):
         return filled(link, spec.pcie_generation, spec.pcie_width)
-    elif link.kind is LinkKind.C2C and (spec := find_gpu_spec(gpu.name)) and spec.c2c_links:
+    if link.kind is LinkKind.C2C and (spec := find_gpu_spec(gpu.name)) and spec.c2c_links:
         # A lone GPU may have its Grace CPU to itself.
         return filled(link, 1, C2C_LINKS_OF_A_CPU if len(topology.gpus) == 1 else spec.c2c_links)
     return link

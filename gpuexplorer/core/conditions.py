@@ -16,5 +16,5 @@ class Conditions(Record, frozen=True):
     busy_percent: int | None = None  # before our load; with no other process it is only the trace of an earlier one
     iommu: str | None = None  # the kernel's type of the GPU's group: DMA and DMA-FQ translate; identity and off do not
     acs_redirects: tuple[str, ...] | None = None  # bus ids of the ports above the GPU that send peer traffic upwards
-    fabric: str | None = None  # registration with the NVSwitch fabric: completed, failed, in progress or not started
+    fabric: str | None = None  # not started, in progress or failed; once joined, completed, degraded or unhealthy
     unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Field name to why it is unknown.

@@ -89,7 +89,12 @@ class Bridge(Record, frozen=True):
     id: str
     kind: BridgeKind
     bus_id: str | None = None
-    host: str | None = None
+    host: str | None = None  # None for an NVSwitch that joins several hosts
+    clique: int = 0  # tells apart the fabrics that join different sets of hosts
+
+    @property
+    def fabric(self) -> tuple[str | None, int]:
+        return self.host, self.clique
 
 
 class LinkKind(StrEnum):

@@ -44,7 +44,7 @@ class Paths:
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._switches = {bridge.id for bridge in topology.bridges if bridge.kind is BridgeKind.NVSWITCH}
+        self._switches = {each.id: each.fabric for each in topology.bridges if each.kind is BridgeKind.NVSWITCH}
         self._in_vm = any(gpu.is_guest for gpu in topology.gpus)
         self._hops: dict[tuple[str, str, LinkKind], Hop] = {}
         self._uplinks: dict[str, Hop] = {}
@@ -89,7 +89,7 @@ class Paths:
         if direct := self._hops.get((src, dst, LinkKind.NVLINK)):
             return (direct,)
         out, back = self.fabric_port(src), self.fabric_port(dst)
-        if out and back and self._switch_host(out) == self._switch_host(back):
+        if out and back and self._switches[out.reached[0]] == self._switches[back.reached[0]]:
             return out, self.reverse(back)
         return None
 
@@ -144,6 +144,3 @@ class Paths:
             self._uplinks.setdefault(b, self._hops[b, a, kind])
         elif isinstance(parts.get(a), NumaNode):
             self._uplinks[b] = self._hops[b, a, kind]
-
-    def _switch_host(self, port: Hop) -> str | None:
-        return self._topology.parts[port.reached[0]].host

@@ -30,6 +30,7 @@ class Topology(Record, frozen=True, dict=True):
     notes: tuple[str, ...] = ()
     ranks: tuple[Rank, ...] = ()  # of an MPI job
     gpus_hidden: bool | None = None  # whether the source was given only some of the machine's GPUs
+    hidden_nvlinks: tuple[Link, ...] = ()  # to GPUs that it was not given, so `b` is a bus id
 
     def relation(self, a: int | str, b: int | str) -> str | None:
         """nvidia-smi's word for how two GPUs or NICs connect (`NV2`, `PIX`, ... `SYS`), or None if unknown."""
@@ -137,11 +138,11 @@ class Topology(Record, frozen=True, dict=True):
 
     @cached_property
     def _fabrics_by_part(self) -> dict[str, list[Counter[str]]]:
-        """The NVSwitches of one host form a fabric, as do those of no host. A fabric counts each GPU's links to it."""
-        fabrics: dict[str | None, Counter[str]] = defaultdict(Counter)
+        """The NVSwitches of one `fabric` act as one. It counts each GPU's links to it."""
+        fabrics: dict[object, Counter[str]] = defaultdict(Counter)
         for bridge in self.bridges:
             if bridge.kind is BridgeKind.NVSWITCH:
-                fabrics[bridge.host].update(self._nvlink_widths.get(bridge.id, {}))
+                fabrics[bridge.fabric].update(self._nvlink_widths.get(bridge.id, {}))
         by_part = defaultdict(list)
         for widths in fabrics.values():
             for part_id in widths:

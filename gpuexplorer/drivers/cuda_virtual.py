@@ -13,8 +13,9 @@ _FABRIC_HANDLE_BYTES = 64
 
 class VirtualMemory:
     def multicast_granularity_bytes(self, member_count: int, size_bytes: int, *, fabric: bool = False) -> int:
-        minimum = driver.CUmulticastGranularity_flags.CU_MULTICAST_GRANULARITY_MINIMUM
-        return int(call("cuMulticastGetGranularity", _multicast_properties(member_count, size_bytes, fabric), minimum))
+        recommended = driver.CUmulticastGranularity_flags.CU_MULTICAST_GRANULARITY_RECOMMENDED
+        properties = _multicast_properties(member_count, size_bytes, fabric)
+        return int(call("cuMulticastGetGranularity", properties, recommended))
 
     def create_multicast(self, member_count: int, size_bytes: int, *, fabric: bool = False) -> int:
         return int(call("cuMulticastCreate", _multicast_properties(member_count, size_bytes, fabric)))

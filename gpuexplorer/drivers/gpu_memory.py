@@ -32,7 +32,7 @@ class GpuMemory:
         return f"gpu{self.id}"
 
     def __enter__(self) -> None:
-        """Make this the current GPU, for NCCL and NVSHMEM, which act on that one."""
+        """Make this the current GPU, for libraries that act on that one."""
         call("cuCtxPushCurrent", self._context)
 
     def __exit__(self, *_: object) -> None:

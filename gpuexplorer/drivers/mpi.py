@@ -10,6 +10,7 @@ from typing import Any
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.record import Record
 from gpuexplorer.drivers.errors import UnavailableError
+from gpuexplorer.drivers.launch_environment import launched_as
 from gpuexplorer.drivers.mpi_site import INSTALL_MPI, site_library
 
 OVERRIDE = "GPUEXPLORER_CUDA_AWARE_MPI"
@@ -38,11 +39,11 @@ def open_mpi() -> Any:
         raise UnavailableError(
             f"mpi4py finds no MPI ({cause}). Load your site's, or bring one. {INSTALL_MPI}"
         ) from error
-    started = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or "1"
-    if started != "1" and MPI.Is_initialized() and MPI.COMM_WORLD.size == 1:
+    _, started = launched_as() or (0, 1)
+    if started > 1 and MPI.Is_initialized() and MPI.COMM_WORLD.size == 1:
         raise UnavailableError(
-            f"The launcher started {started} ranks, but {_title(MPI)} sees one: they belong to different MPIs. "
-            "Set MPI4PY_LIBMPI to the launcher's libmpi."
+            f"The launcher started {started} ranks, but {_title(MPI)} sees one: they belong to different MPIs, or srun "
+            "gave them no PMI. Set MPI4PY_LIBMPI to the launcher's libmpi, or give srun --mpi=pmix or --mpi=pmi2."
         )
     return MPI
 

@@ -1,15 +1,20 @@
 """NVML's answers as plain values. Any of them may raise UnavailableError with the reason."""
 
 import ctypes
+import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import pynvml
 
-from gpuexplorer.drivers.errors import UnavailableError
+from gpuexplorer.drivers.errors import NoPermissionError, UnavailableError
 
-_NVLINK_GENERATIONS = {1: 1, 2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 5, 8: 6}  # nvmlNvlinkVersion_t counts 2.2 and 3.1 too
+# nvmlNvlinkVersion_t counts 2.2 and 3.1 too, so an A100 answers 5.
+_NVLINK_GENERATIONS = {1: 1, 2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 5, 8: 6}
+_LINE_CODES = (66 / 64, 17 / 16)  # a V100's 25.781 GB/s and an H100's 26.562 both carry 25
+_NVLINK_STEP_GBPS = 3.125
 _NVLINK_PEERS: dict[int, Literal["gpu", "cpu", "switch"]] = {0: "gpu", 1: "cpu", 2: "switch"}
 _VIRTUALISATION = {0: "none", 1: "passthrough", 2: "vGPU", 3: "vGPU host", 4: "vSGA host"}
 _PEER_REFUSALS = {
@@ -31,6 +36,8 @@ _THROTTLE_REASONS = {
     0x100: "display clocks",
 }
 _FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
+_FABRIC_SUMMARIES = {1: "completed", 2: "unhealthy", 3: "degraded"}
+_DEGRADED_BANDWIDTH_SHIFT, _ROUTE_UNHEALTHY_SHIFT, _CONFIGURATION_SHIFT = 0, 4, 8  # in the fabric's health mask
 _ALL_LINKS = 0xFFFFFFFF
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 
@@ -39,7 +46,8 @@ def _query(name: str, *arguments: object) -> Any:
     try:
         return getattr(pynvml, name)(*arguments)
     except pynvml.NVMLError as error:
-        raise UnavailableError(f"NVML: {error}") from error
+        kind = NoPermissionError if error.value == pynvml.NVML_ERROR_NO_PERMISSION else UnavailableError
+        raise kind(f"NVML: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class NvLink:
     generation: int | None = None
     peer_kind: Literal["gpu", "cpu", "switch"] | None = None
     peer_bus_id: str | None = None
+    gbps: float | None = None  # one way, after line encoding
 
 
 class Nvml:
@@ -118,10 +127,13 @@ class NvmlDevice:
         return links
 
     def c2c_links(self) -> int:
+        """Active or not."""
         return self._field(pynvml.NVML_FI_DEV_C2C_LINK_COUNT)
 
-    def c2c_link_gbps(self) -> float:
-        return self._field(pynvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW) / 1e3
+    def active_c2c_gbps(self) -> list[float]:
+        """The rate of each link that is active."""
+        active = (at for at in range(self.c2c_links()) if self._field(pynvml.NVML_FI_DEV_C2C_LINK_GET_STATUS, at))
+        return [self._field(pynvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW, at) / 1e3 for at in active]
 
     def peer_refusal(self, peer: "NvmlDevice") -> str | None:
         return _PEER_REFUSALS.get(self._get("P2PStatus", peer._handle, 0))  # 0 asks about reads
@@ -156,11 +168,22 @@ class NvmlDevice:
         return int(self._get("UtilizationRates").gpu)
 
     def fabric(self) -> str:
-        info = pynvml.c_nvmlGpuFabricInfo_t()
-        self._get("GpuFabricInfo", ctypes.byref(info))
+        info = self._fabric_info()
         if info.state not in _FABRIC_STATES:
             raise UnavailableError("This GPU is in no NVSwitch fabric.")
-        return "failed" if info.status and _FABRIC_STATES[info.state] == "completed" else _FABRIC_STATES[info.state]
+        if (state := _FABRIC_STATES[info.state]) != "completed":
+            return state
+        return "failed" if info.status else _fabric_health(info)
+
+    def _fabric_info(self) -> Any:
+        """The newest layout that both the bindings and the driver know. The oldest has no health."""
+        for layout in ("c_nvmlGpuFabricInfo_v3_t", "c_nvmlGpuFabricInfoV_t"):
+            with suppress(UnavailableError):
+                if kind := getattr(pynvml, layout, None):
+                    self._get("GpuFabricInfoV", ctypes.byref(info := kind()))
+                    return info
+        self._get("GpuFabricInfo", ctypes.byref(info := pynvml.c_nvmlGpuFabricInfo_t()))
+        return info
 
     def _get(self, what: str, *arguments: object) -> Any:
         return _query(f"nvmlDeviceGet{what}", self._handle, *arguments)
@@ -186,7 +209,39 @@ class NvmlDevice:
             generation=_NVLINK_GENERATIONS.get(self._get_or_none("NvLinkVersion", number)),
             peer_kind=_NVLINK_PEERS.get(self._get_or_none("NvLinkRemoteDeviceType", number)),
             peer_bus_id=_sysfs_bus_id(peer) if on_this_bus else None,
+            gbps=self._nvlink_gbps(number),
         )
+
+    def _nvlink_gbps(self, number: int) -> float | None:
+        """Older drivers have a field for each of the first twelve links, and one for all."""
+        own = getattr(pynvml, f"NVML_FI_DEV_NVLINK_SPEED_MBPS_L{number}", None)
+        fields = (
+            (pynvml.NVML_FI_DEV_NVLINK_GET_SPEED, number),
+            (own, 0),
+            (pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0),
+        )
+        for field, scope in fields:
+            with suppress(UnavailableError):
+                if field and (raw_mbps := self._field(field, scope)):
+                    return _payload_gbps(raw_mbps / 1e3)
+        return None
+
+
+def _payload_gbps(raw_gbps: float) -> float:
+    """NVML gives the rate on the wire, which includes the line code for only some generations."""
+    for steps in (raw_gbps / code / _NVLINK_STEP_GBPS for code in _LINE_CODES):
+        if math.isclose(steps, round(steps), rel_tol=0.001):
+            return round(steps) * _NVLINK_STEP_GBPS
+    return raw_gbps
+
+
+def _fabric_health(info: Any) -> str:
+    if summary := _FABRIC_SUMMARIES.get(getattr(info, "healthSummary", 0)):
+        return summary
+    mask = getattr(info, "healthMask", 0)  # in its two-bit fields 1 is true; a configuration above 1 is wrong
+    if mask >> _ROUTE_UNHEALTHY_SHIFT & 0x3 == 1 or mask >> _CONFIGURATION_SHIFT & 0xF > 1:
+        return "unhealthy"
+    return "degraded" if mask >> _DEGRADED_BANDWIDTH_SHIFT & 0x3 == 1 else "completed"
 
 
 def _sysfs_bus_id(pci: Any) -> str:

@@ -37,7 +37,7 @@ class Connection:
         self._machine = machine
         self._starting = threading.Lock()
         self._run: Run | None = None
-        self._closed = False
+        self._closed = self._interrupted = False
 
     @property
     def topology(self) -> Topology:
@@ -85,10 +85,17 @@ class Connection:
         """Like `run`, in the background."""
         return self._start(probes, RunOptions(preset, size_bytes, samples, loops, statistic, gpu_indices(gpus)))
 
-    def start_again(self, cells: Sequence[Cell], budget_ms: int) -> Run:
+    def run_again(self, cells: Sequence[Cell], budget_ms: int) -> Snapshot:
         """Measure these cells of a quick run again, sampling each experiment for so long."""
         names = tuple(dict.fromkeys(cell.probe for cell in cells))
-        return self._start(names, RunOptions(budget_ms=budget_ms), {cell.key for cell in cells})
+        return self._start(names, RunOptions(budget_ms=budget_ms), {cell.key for cell in cells}).result()
+
+    def interrupt(self) -> None:
+        """From another thread: stop the current run, and every later one as it starts."""
+        with self._starting:
+            self._interrupted = True
+        if self._run:
+            self._run.interrupt()
 
     def close(self) -> None:
         with self._starting:
@@ -115,6 +122,8 @@ class Connection:
             if self._run and not self._run.done:
                 raise ExplorerError("A run is still going on this machine. Wait for its result(), or cancel() it.")
             self._run = Run(self._machine, probes, options, only)
+            if self._interrupted:
+                self._run.interrupt()
             return self._run
 
     def _default_probes(self) -> Sequence[Probe | Study]:

@@ -1,9 +1,9 @@
-"""The command that starts ranks, and telling when this process was itself started as one."""
+"""The command that starts ranks."""
 
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 
 from gpuexplorer.core.errors import ExplorerError
@@ -13,13 +13,6 @@ from gpuexplorer.drivers.mpi_site import find_mpiexec
 Launcher = str | Sequence[str] | None
 
 _COUNT_PLACEHOLDER = "{ranks}"
-# Open MPI; MPICH and its kin; MVAPICH; srun. A Slurm batch script has a task number too, but is no step.
-_RANK_AND_SIZE_VARIABLES = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 # Open MPI 4 and 5 refuse more ranks than cores, and bind a rank to a core that may be far from its GPU.
 _DEFAULT_MPIEXEC_SETTINGS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -27,16 +20,6 @@ _DEFAULT_MPIEXEC_SETTINGS = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
-
-
-def launched_as(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:
-    """This process's rank and the job's size, if a launcher started it."""
-    for names in _RANK_AND_SIZE_VARIABLES:
-        rank, size = (environment.get(name, "") for name in names)
-        only_shell = names[0] == "SLURM_PROCID" and "SLURM_PTY_PORT" in environment  # as `srun --pty bash` gives
-        if rank.isdecimal() and size.isdecimal() and not only_shell:
-            return int(rank), int(size)
-    return None
 
 
 def checked_count(ranks: object) -> int | None:

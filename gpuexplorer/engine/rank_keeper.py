@@ -11,7 +11,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from gpuexplorer.engine.launcher import launched_as
+from gpuexplorer.drivers.launch_environment import launched_as
 from gpuexplorer.engine.rank_wire import State, Voice
 
 OWNER_OUTSIDE, OWNER_INSIDE = "outside", "inside"

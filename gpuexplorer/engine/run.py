@@ -63,6 +63,9 @@ class Run:
         """Stop now. Finished cells stay, and the rest are `cancelled`."""
         self._stop("The run was cancelled.")
 
+    def interrupt(self) -> None:
+        self._stop("The run was interrupted.")
+
     def wait(self, timeout_s: float | None = None) -> bool:
         """Whether the run ended within the time."""
         with self._changed:
@@ -73,7 +76,7 @@ class Run:
         try:
             self.wait()
         except KeyboardInterrupt:
-            self._stop("The run was interrupted.")
+            self.interrupt()
             warnings.warn("The run was interrupted; the snapshot holds the cells that had finished.", stacklevel=2)
         return self.snapshot()
 

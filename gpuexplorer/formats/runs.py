@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuexplorer.core.inferred_tree import grouped
 from gpuexplorer.core.snapshot import Reading, Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.formats.merging import can_merge, merge
@@ -84,6 +85,7 @@ class _Machine:
 
 def _machines(readings: Sequence[Reading]) -> list[_Machine]:
     """Each output joins the first machine that admits it: of its own host, else of its file or folder, else any."""
+    readings = _without_copies(readings)
     machines: list[_Machine] = []
     near: dict[Hashable, list[_Machine]] = defaultdict(list, {None: machines})
     # Outputs of one sort go on from where the last of them stopped, which keeps thousands of them linear.
@@ -104,7 +106,7 @@ def _machines(readings: Sequence[Reading]) -> list[_Machine]:
             near[place] += [] if near[place][-1:] == [machine] else [machine]
     if len(machines) > 1:
         _share_descriptions(machines, readings)
-    return list(_without_copies(machines))
+    return machines
 
 
 def _share_descriptions(machines: Sequence[_Machine], readings: Sequence[Reading]) -> None:
@@ -116,23 +118,18 @@ def _share_descriptions(machines: Sequence[_Machine], readings: Sequence[Reading
     lone: dict[frozenset[str], list[Reading]] = defaultdict(list)
     for (_, hosts), alike in by_tool.items():
         lone[hosts] += alike if len(alike) == 1 else []
-    for machine in machines:
+    for machine in (each for each in machines if any(own.snapshot.topology.gpus for own in each.readings)):
         for reading in (*lone[machine.hosts], *lone[frozenset()]):
             if not any(reading is own for own in machine.readings) and machine.admits(reading):
                 machine.add(reading)
 
 
-def _without_copies(machines: Sequence[_Machine]) -> Iterator[_Machine]:
-    """A description that one file holds twice is not a second machine."""
-    seen: set[Hashable] = set()
-    for machine in machines:
-        copies = {
-            None if each.snapshot.measurements else (each.file, _hosts(each), each.snapshot.to_json())
-            for each in machine.readings
-        }
-        if not copies <= seen:
-            yield machine
-        seen |= copies - {None}
+def _without_copies(readings: Sequence[Reading]) -> list[Reading]:
+    """A description that a file repeats unchanged is not a second machine."""
+    alike = grouped(readings, lambda each: (each.file, _hosts(each), _tools(each)))
+    repeated = (group for group in alike if not group[0].snapshot.measurements and group.count(group[0]) == len(group))
+    copies = {id(each) for group in repeated for each in group[1:]}
+    return [each for each in readings if id(each) not in copies]
 
 
 def _has_several_runs(readings: Sequence[Reading]) -> bool:

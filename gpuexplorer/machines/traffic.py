@@ -46,5 +46,5 @@ class TrafficReader:
 def open_traffic_reader() -> TrafficReader:
     """GPUs are numbered as discovery numbers them. No context is made, so no GPU memory is taken."""
     nvml, sysfs = open_nvml(), Sysfs()
-    found = GpuFinder(attempt(open_cuda), nvml, sysfs, sysfs.numa_nodes(""), "").find()
+    found = GpuFinder(attempt(open_cuda), nvml, sysfs, sysfs.numa_nodes(""), "").find().gpus
     return TrafficReader({each.gpu.index: each.nvml for each in found if each.nvml})

@@ -74,7 +74,7 @@ def test_a_sites_mpi_is_preferred_unless_another_launcher_started_the_rank(tmp_p
     ("setup", "complaint"),
     [
         ("sys.modules['mpi4py'] = None", "mpi4py is missing. Install it from the checkout: pip install '.[mpi]'"),
-        ("from mpi4py import MPI; os.environ['OMPI_COMM_WORLD_SIZE'] = '4'", "started 4 ranks"),
+        ("from mpi4py import MPI; os.environ.update(SLURM_PROCID='1', SLURM_STEP_NUM_TASKS='4')", "started 4 ranks"),
     ],
 )
 def test_a_missing_or_mismatched_mpi_is_named(setup, complaint):

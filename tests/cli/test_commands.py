@@ -5,21 +5,9 @@ import sys
 import pytest
 
 import gpuexplorer as gx
-from gpuexplorer.cli.app import main
 from gpuexplorer.cli.lab import copy_notebooks
 from gpuexplorer.probes.lookup import PROBES
 from tools.cuda_extra import extra_for
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["gpuexplorer", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_run_prints_a_matrix_and_saves(command, tmp_path):

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,23 @@ def test_every_kernel_compiles(architecture):
     assert kernels.names()
     for name in kernels.names():
         assert f".text.{name}\0".encode() in cubin
+
+
+def test_pascal_needs_the_cuda12_extra():
+    """.ci/run runs this with either extra."""
+    if metadata.version("cuda-bindings").startswith("12."):
+        assert nvrtc.compile_cubin(kernels.source(), "sm_60").startswith(b"\x7fELF")
+    else:
+        with pytest.raises(MeasurementError, match="need the cuda12 extra"):
+            nvrtc.compile_cubin(kernels.source(), "sm_60")
+
+
+def test_multicast_takes_the_recommended_granularity(monkeypatch):
+    from gpuexplorer.drivers import cuda_virtual
+
+    answers = {"CU_MULTICAST_GRANULARITY_MINIMUM": 2 << 20, "CU_MULTICAST_GRANULARITY_RECOMMENDED": 512 << 20}
+    monkeypatch.setattr(cuda_virtual, "call", lambda name, properties, which: answers[which.name])
+    assert cuda_virtual.VirtualMemory().multicast_granularity_bytes(8, 1 << 20) == 512 << 20
 
 
 def test_no_toolkit_is_involved():

@@ -2,7 +2,10 @@ import struct
 
 import pytest
 
+from gpuexplorer.drivers.nvml import Nvml
+from gpuexplorer.machines.discovery.assembly import discover
 from gpuexplorer.machines.discovery.sysfs import Sysfs
+from tests.fakes import nvml
 from tests.fakes.nvml import add_pci_device, write_files
 
 SWITCH = "pci0000:00/0000:00:01.0/0000:01:00.0"
@@ -11,6 +14,17 @@ SWITCH = "pci0000:00/0000:00:01.0/0000:01:00.0"
 def config_space(acs_control):
     error_reporting = struct.pack("<2H", 0x0001, 0x140 << 4 | 1).ljust(0x40, b"\0")
     return (bytes(0x100) + error_reporting + struct.pack("<4H", 0x000D, 1, 0x5F, acs_control)).ljust(4096, b"\0")
+
+
+@pytest.fixture
+def found(monkeypatch, sysfs):
+    def find(cuda, gpus, **environment):
+        nvml.install(monkeypatch, gpus)
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        return discover(cuda, Nvml(), sysfs)
+
+    return find
 
 
 @pytest.fixture

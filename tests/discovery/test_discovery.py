@@ -13,24 +13,9 @@ from gpuexplorer.machines.traffic import TrafficReader
 from tests.fakes import nvml
 from tests.fakes.cuda import FakeCuda
 from tests.fakes.machines import SMALL
+from tests.fakes.nvml import gpus_of as nvml_gpus
 
 GPU, CPU, SWITCH = 0, 1, 2
-
-
-def nvml_gpus(cuda):
-    return [
-        {"UUID": cuda.uuid(i), "PciInfo": nvml.pci(cuda.bus_id(i)), "Serial": f"S{i}", "Name": "Fake GPU"}
-        for i in range(cuda.count)
-    ]
-
-
-@pytest.fixture
-def found(monkeypatch, sysfs):
-    def find(cuda, gpus):
-        nvml.install(monkeypatch, gpus)
-        return discover(cuda, Nvml(), sysfs)
-
-    return find
 
 
 def links_to(topology, part):
@@ -76,14 +61,6 @@ def test_nvlinks_to_gpus_switches_and_cpus(found):
     assert (topology.gpus[0].nvlinks_up, topology.gpus[0].nvlinks_down) == (4, 1)
     assert ("numa0", "nvlink", 2, 2) in links_to(topology, "gpu0")
     assert links_to(topology, "gpu2")[1:] == [("nvswitch0", "nvlink", 4, 3), ("nvswitch1", "nvlink", 4, 2)]
-
-
-def test_c2c(found):
-    cuda = FakeCuda(1)
-    (gpu,) = nvml_gpus(cuda)
-    gpu |= nvml.fields({pynvml.NVML_FI_DEV_C2C_LINK_COUNT: 10, pynvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW: 44_700})
-    (link,) = (link for link in found(cuda, [gpu]).links if link.kind == "c2c")
-    assert (link.a, link.b, link.stated_gbps) == ("numa0", "gpu0", pytest.approx(447))
 
 
 def test_peer_access_and_atomics_have_a_direction(found):

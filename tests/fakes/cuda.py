@@ -5,6 +5,7 @@ Work is queued and runs only at a synchronise, on a simulated clock, so that tes
 
 import ctypes
 import itertools
+import zlib
 from collections import Counter
 
 from gpuexplorer.drivers.errors import CudaError
@@ -58,7 +59,7 @@ class FakeCuda:
         return "Fake GPU"
 
     def uuid(self, gpu):
-        return f"GPU-00000000-0000-0000-0000-{gpu:012x}"
+        return f"GPU-{zlib.crc32(self.node.encode()):08x}-0000-0000-0000-{gpu:012x}"
 
     def bus_id(self, gpu):
         return f"0000:{0x10 + gpu:02x}:00.0"

@@ -27,20 +27,37 @@ def nvlinks(*peers, version=6):
 
 
 def fields(values):
+    """A field's value may be a list, with an entry for each link."""
+
     def answer(asked):
-        ((field, _),) = asked
-        value = SimpleNamespace(ullVal=values.get(field))
-        return [
-            SimpleNamespace(
-                nvmlReturn=0 if field in values else pynvml.NVML_ERROR_NOT_SUPPORTED, valueType=3, value=value
-            )
-        ]
+        ((field, scope),) = asked
+        value = values.get(field)
+        value = SimpleNamespace(ullVal=value[scope] if isinstance(value, list) else value)
+        status = 0 if field in values else pynvml.NVML_ERROR_NOT_SUPPORTED
+        return [SimpleNamespace(nvmlReturn=status, valueType=3, value=value)]
 
     return {"FieldValues": answer}
 
 
+def fabric(newest_layout=3, **values):
+    """A driver refuses a layout that is newer than it is."""
+
+    def fill(reference):
+        info = reference._obj
+        if getattr(info, "version", 1 << 24) >> 24 > newest_layout:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+        for name, _ in info._fields_:
+            if name in values:
+                setattr(info, name, values[name])
+
+    return {"GpuFabricInfo": fill, "GpuFabricInfoV": fill}
+
+
 def install(monkeypatch, gpus):
-    """`gpus` are dicts from the name after `nvmlDeviceGet` to its answer; None is a GPU that fell off the bus."""
+    """`gpus` are dicts from the name after `nvmlDeviceGet` to its answer; a number is the error for its handle.
+
+    None is a GPU that fell off the bus.
+    """
 
     def getter(name):
         def get(gpu, *arguments):
@@ -51,8 +68,8 @@ def install(monkeypatch, gpus):
         return get
 
     def handle(index):
-        if gpus[index] is None:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        if not isinstance(gpus[index], dict):
+            raise pynvml.NVMLError(gpus[index] or pynvml.NVML_ERROR_GPU_IS_LOST)
         return gpus[index]
 
     for name in dir(pynvml):
@@ -62,7 +79,15 @@ def install(monkeypatch, gpus):
     monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: "580.1")
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(gpus))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def gpus_of(cuda):
+    return [
+        {"UUID": cuda.uuid(i), "PciInfo": pci(cuda.bus_id(i)), "Serial": f"S{i}", "Name": cuda.name(i)}
+        for i in range(cuda.count)
+    ]
 
 
 def write_files(folder, files):

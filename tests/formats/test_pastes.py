@@ -1,7 +1,9 @@
 """Render, damage as a paste would, and read back."""
 
+import gzip
 import json
 import re
+import textwrap
 from contextlib import suppress
 
 import pytest
@@ -64,10 +66,85 @@ def test_harmless_damage_changes_nothing(name, damages):
     assert gx.parse(text) == gx.parse(EVERYTHING[name])
 
 
-@pytest.mark.parametrize("prefix", ["[1,0]<stdout>:", "node7: ", "bench-1  | ", "(Worker pid=12) ", "[10:11:12] INFO "])
-@pytest.mark.parametrize("name", TEXTS)
-def test_launchers_and_loggers(name, prefix):
-    assert gx.parse(prefixed(prefix)(TEXTS[name])) == gx.parse(TEXTS[name])
+PREFIXES = [
+    *("[1,0]<stdout>:", "node7: ", "bench-1  | ", "(Worker pid=12) ", "[10:11:12] INFO ", "[default0]:", "x3001c0 0: "),
+    *("Mar 01 10:00:00 node7 bash[1234]: ", "Mar  1 10:00:00 node7 check: ", "[ 1234.567890] node7 sh[9]: "),
+    *("2026-03-01T10:00:00+0000 node7 run.sh[12]: ", "2026-03-01 10:11:12,123 - bench - INFO - ", "slurm-7.out:"),
+    *("{:6}\t", "{:3} ", "{}:", "{:4} \u2502 ", "> {:2}  node7: ", "node7: {:6}\t"),
+]
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+@pytest.mark.parametrize("name", EVERYTHING)
+def test_line_numbers_launchers_and_loggers(name, prefix):
+    lines = EVERYTHING[name].splitlines(keepends=True)
+    for first in (1, 97):
+        text = "".join(prefix.format(number) + line for number, line in enumerate(lines, first))
+        assert gx.parse(text) == gx.parse(EVERYTHING[name])
+
+
+@pytest.mark.parametrize("name", EVERYTHING)
+def test_gzip(name):
+    for content in (EVERYTHING[name].encode(), gx.parse(EVERYTHING[name]).to_json()):
+        assert read_contents([("a", gzip.compress(content))]) == read_contents([("a", content)])
+        with pytest.raises(gx.ExplorerError, match="gzip data is cut off"):
+            read_contents([("a", gzip.compress(content)[:-20])])
+
+
+def test_gzip_has_the_same_limit():
+    with pytest.raises(gx.ExplorerError, match="larger than 64 MiB"):
+        read_contents([("a", gzip.compress(bytes(80 << 20), 1))])
+
+
+def at_a_column(text, width):
+    return [line[at : at + width] for line in text.splitlines() for at in range(0, len(line) or 1, width)]
+
+
+WRAPS = {
+    "by a terminal": lambda text, width: at_a_column(text.expandtabs(), width),
+    "with tabs": at_a_column,
+    "and trimmed": lambda text, width: [line.strip() for line in at_a_column(text.expandtabs(), width)],
+    "between words": lambda text, width: [
+        part for line in text.expandtabs().splitlines() for part in textwrap.wrap(line, width, break_on_hyphens=False)
+    ],
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("name", EVERYTHING)
+def test_wrapped_lines_give_no_other_numbers(name, wrap):
+    clean = gx.parse(EVERYTHING[name])
+    for width in range(24, 125):
+        if snapshot := read_or_refuse(text := "\n".join(WRAPS[wrap](EVERYTHING[name], width))):
+            assert facts(snapshot) <= facts(clean), text
+            assert not {"failed", "corrupt"} & {cell.status for cell in snapshot.measurements}, text
+            assert {gpu.nvlinks_up for gpu in snapshot.topology.gpus} <= {gpu.nvlinks_up for gpu in clean.topology.gpus}
+
+
+@pytest.mark.parametrize("name", ["nvbandwidth", "nccl_tests"])
+def test_what_a_terminal_wrapped_is_read_whole(name):
+    width = 80 if name == "nccl_tests" else 37
+    assert gx.parse("\n".join(at_a_column(TEXTS[name], width))) == gx.parse(TEXTS[name])
+
+
+def test_a_cpu_list_fused_with_its_node():
+    text = "GPU0 GPU1 CPU Affinity NUMA Affinity GPU NUMA ID\n"
+    text += "GPU0 X SYS 0-55,112-167 0N/A\nGPU1 SYS X 56-111,168-2231  N/A\n"
+    assert [(gpu.cpu_affinity, gpu.numa_node) for gpu in gx.parse(text).topology.gpus] == [
+        ("0-55,112-167", 0),
+        ("56-111,168-223", 1),
+    ]
+
+
+def test_a_containers_interfaces_are_no_nics():
+    nets = "".join(f'<net name="{name}"/>' for name in ("tunl0", "cali1c7388b97f5", "br-702d9f064725", "eth0"))
+    text = "".join(f'<cpu numaid="{node}"><nic>{nets}</nic></cpu>' for node in (0, 1))
+    assert [nic.id for nic in gx.parse(f"<system>{text}</system>").topology.nics] == ["eth0"]
+
+
+def test_a_collective_may_use_some_of_the_gpus():
+    two = "".join(line for line in TEXTS["nccl_tests"].splitlines(keepends=True) if not re.search("Rank  [23]", line))
+    assert len(gx.parse(two + TEXTS["nccl_tests"]).topology.gpus) == 4
 
 
 @pytest.mark.parametrize("escape", ["", "^[", "\\x1b", "\ufffd"])

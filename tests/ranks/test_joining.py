@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 import gpuexplorer as gx
+from gpuexplorer.core.routes import Paths
 from gpuexplorer.formats.redaction import redacted
 from gpuexplorer.machines.ranks.joining import View, choose_gpu, join
 from gpuexplorer.probes.lookup import find_probes
@@ -79,3 +80,24 @@ def test_sweeps_take_one_pair_of_each_placement():
     ]
     assert cells["ipc", "rank3"][1] == "ipc works only within one node."
     assert "no peer access" in cells["ipc", "rank1"][1]
+
+
+def test_each_clique_has_a_fabric_of_its_own():
+    hosts, racks = ["a", "b", "c", "d", "e"], {"a": 1, "b": 1, "c": None, "d": 2, "e": 2}
+    refused = {
+        (rank, other): None if racks[hosts[rank]] == racks[other] else "no fabric"
+        for rank, other in refusals(hosts, "")
+    }
+    joined = join(views_of(node_of("dgx-h100"), hosts), refused)
+    linked = {(a, b) for a, b in permutations(range(5), 2) if a < b and joined.relation(a, b) == "NV18"}
+    assert linked == {(0, 1), (3, 4)}
+    paths = Paths(joined)
+    assert [bool(paths.over_nvlink("gpu0", other)) for other in ("gpu1", "gpu2", "gpu3")] == [True, False, False]
+    assert "gpu4" in joined._repr_mimebundle_()["image/svg+xml"]
+
+
+def test_one_uuid_under_two_host_names_is_one_gpu():
+    node = node_of("desktop-2x4090")
+    alone = replace(node, gpus=(replace(node.gpus[0], uuid="A"),), peerings=())
+    joined = join([View("pod1", alone, 0), View("pod2", alone, 0)], refusals(["pod1", "pod2"], "no fabric"))
+    assert [rank.gpu_of for rank in joined.ranks] == [0, 0]

@@ -1,15 +1,18 @@
 """The launch command, what passes through its pipes, and the signs of life."""
 
 import io
+import os
 import queue
 import socket
+import subprocess
 import sys
 
 import pytest
 
 import gpuexplorer as gx
+from gpuexplorer.drivers.launch_environment import launched_as
 from gpuexplorer.engine import ranks_machine
-from gpuexplorer.engine.launcher import launch_command, launched_as
+from gpuexplorer.engine.launcher import launch_command
 from gpuexplorer.engine.rank_watch import SignListener, Watch
 from gpuexplorer.engine.rank_wire import Route, Sign, State, Voice, read_stream, write_pickle
 
@@ -71,12 +74,34 @@ def test_a_launcher_of_another_mpi_is_found_out():
         ({"PMI_RANK": "1", "PMI_SIZE": "4", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}, (1, 4)),
         ({"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, (5, 8)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, None),  # a batch script
-        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}, None),  # a shell
         ({}, None),
     ],
 )
 def test_knowing_when_a_launcher_started_us(environment, found):
     assert launched_as(environment) == found
+
+
+SHELL = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}
+PMI = {"PMI_RANK": "0", "PMI_SIZE": "8"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "terminal", "found"),
+    [
+        (SHELL, True, None),
+        (SHELL | PMI, True, None),
+        (SHELL, False, (0, 8)),  # srun, typed in that shell
+        (SHELL | {"SLURM_PROCID": "5"}, False, (5, 8)),
+        (SHELL | {"PMI_RANK": "0", "PMI_SIZE": "2", "MPI_LOCALNRANKS": "2"}, True, (0, 2)),  # mpiexec, typed there
+        (SHELL | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}, True, (0, 2)),
+    ],
+)
+def test_an_interactive_slurm_shell_is_no_job(environment, terminal, found):
+    code = f"from gpuexplorer.drivers.launch_environment import launched_as; print(launched_as({environment!r}))"
+    ours, theirs = os.openpty()
+    with os.fdopen(ours), os.fdopen(theirs) as tty:
+        options = {"stdin": tty if terminal else subprocess.DEVNULL, "capture_output": True, "start_new_session": True}
+        assert subprocess.run([sys.executable, "-c", code], text=True, check=True, **options).stdout == f"{found}\n"
 
 
 def test_a_long_reply_survives_labels_and_other_output():

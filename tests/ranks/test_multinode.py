@@ -6,9 +6,12 @@ from itertools import permutations
 
 import pytest
 
+from gpuexplorer.core.errors import UnsupportedError
+from gpuexplorer.core.messages import Exchange, Messages, Protocol
 from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.probes.catalogue import CATALOGUE
-from tests.fakes.cuda import GBPS
+from gpuexplorer.probes.stopping import Sampling
+from tests.fakes.cuda import GBPS, FakeCuda
 from tests.fakes.machines import SIZE, SMALL
 from tests.ranks.cluster import Cluster
 
@@ -176,3 +179,12 @@ def test_a_bind_that_fails_on_one_rank_points_to_fabric_manager():
         (cell,) = machine.run(f"{D2D}broadcast_all_to_all_sm", **SMALL).measurements
     assert (cell.status, cell.reason[:7], "Fabric Manager" in cell.reason) == ("failed", "Rank 1:", True)
     assert not any(cuda.virtual.handles for cuda in cluster.drivers)
+
+
+def test_one_process_cannot_drive_gpus_in_exclusive_mode(monkeypatch):
+    attribute = FakeCuda.attribute
+    monkeypatch.setattr(FakeCuda, "attribute", lambda *asked: 3 if asked[2] == "COMPUTE_MODE" else attribute(*asked))
+    with running("aa") as (_, connection):
+        messages = Messages(Exchange.PING_PONG, Protocol.SINGLE_PROCESS, (0, 1), 1024)
+        with pytest.raises(UnsupportedError, match="exclusive mode"):
+            list(connection._machine.measure(messages, Sampling(1, 1)))

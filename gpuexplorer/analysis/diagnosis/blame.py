@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.ways import Kind, Mode, Way
+from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.parts import LinkKind
 
 Item = TypeVar("Item")
@@ -53,6 +54,14 @@ def by_culprit(
             explains[gpu].add(at)
     groups = [(gpus, [items[at] for at in sorted(places)]) for gpus, places in smallest_cover(explains)]
     return groups if len(groups) < max(2, gpu_count - 1) else []
+
+
+def culprits_or_all(
+    items: Sequence[Item], gpus_of: Callable[[Item], Iterable[str]], gpu_count: int
+) -> list[tuple[tuple[str, ...], list[Item]]]:
+    """Like `by_culprit`, with one group of every GPU involved where no few explain the items."""
+    everyone = [([gpu for item in items for gpu in gpus_of(item)], list(items))] if items else []
+    return [(in_order(gpus), explained) for gpus, explained in by_culprit(items, gpus_of, gpu_count) or everyone]
 
 
 def ports_of(case: Case, way: Way) -> list[Port]:

@@ -16,6 +16,7 @@ from gpuexplorer.analysis.diagnosis.failures import failure_findings
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.inventory import board_findings, nic_findings, shortfalls
 from gpuexplorer.analysis.diagnosis.judging import Judgement, judge
+from gpuexplorer.analysis.diagnosis.link_rates import link_rate_findings
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts, nvlink_findings
 from gpuexplorer.analysis.diagnosis.pcie import pcie_findings
 from gpuexplorer.analysis.diagnosis.peer_access import peer_access_findings
@@ -71,6 +72,7 @@ def check_run(case: Case, ways: dict[WayKey, Way], against: Sequence[Reference] 
 def _stated_faults(case: Case, ways: dict[WayKey, Way], against: Sequence[Reference]) -> list[Finding]:
     """What the machine says of itself."""
     findings = [*failure_findings(case), *state_findings(case), *pcie_findings(case, ways.values())]
+    findings += link_rate_findings(case)
     findings += [finding for reference in against for finding in shortfalls(case, reference)]
     findings += () if against else board_findings(case)
     # With a GPU missing, the numbers no longer name the same GPUs.

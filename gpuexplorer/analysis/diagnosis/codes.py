@@ -82,6 +82,9 @@ CODES = {
         "A link failed to train, or a bridge, tray or NVSwitch is badly seated. A virtual machine may lack them.",
         _NVLINK_STATE,
     ),
+    "c2c-down": Explanation(
+        "A link between the GPU and its Grace CPU failed to train.", "nvidia-smi c2c --status{gpu}"
+    ),
     "pcie-width": Explanation(
         "The card or its riser is badly seated, or the slot has fewer lanes or shares them.", _LINK_STATE
     ),
@@ -117,7 +120,7 @@ CODES = {
         _LINK_STATE,
     ),
     "nvlink-slow": Explanation(
-        "Some NVLinks are down or are retrying, or the copies do not use them.",
+        "Some NVLinks are down, slow or retrying, or the copies do not use them.",
         f"{_NVLINK_STATE}; nvidia-smi nvlink -e{{gpu}}",
     ),
     "remote-numa": Explanation(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpuexplorer.analysis.diagnosis.blame import by_culprit
+from gpuexplorer.analysis.diagnosis.blame import culprits_or_all
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement, upper_quartile
@@ -45,9 +45,8 @@ def copy_type_findings(case: Case, judgements: Sequence[Judgement], earlier: Seq
             if each.share < limit and each.figure.cell.key not in explained
             if excused.isdisjoint(each.judgement.way.gpus)
         ]
-    groups = by_culprit(slow, lambda each: each.judgement.way.gpus, len(case.gpus))
-    for gpus, shortfalls in groups or [([gpu for each in slow for gpu in each.judgement.way.gpus], slow)] * bool(slow):
-        yield _copy_type_finding(case, in_order(gpus), shortfalls)
+    for gpus, shortfalls in culprits_or_all(slow, lambda each: each.judgement.way.gpus, len(case.gpus)):
+        yield _copy_type_finding(case, gpus, shortfalls)
 
 
 def _copy_type_finding(case: Case, gpus: Sequence[str], slow: Sequence[_Shortfall]) -> Finding:

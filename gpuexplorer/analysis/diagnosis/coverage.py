@@ -70,6 +70,8 @@ def _speeds(case: Case, judgements: Sequence[Judgement]) -> Iterator[Item]:
     if not case.gpus:
         yield "GPUs and their links", "The source describes no GPU."
         return
+    if case.stated.gpus_hidden:
+        yield "Any other GPUs", "A launcher, a container, MIG or CUDA_VISIBLE_DEVICES may have hidden some."
     if lost := [gpu.id for gpu in case.gpus.values() if gpu.unusable]:
         yield f"Host copies of {listed(lost)}, and all others", "Nothing can run there."
     seen = {each.way.kind for each in judgements}

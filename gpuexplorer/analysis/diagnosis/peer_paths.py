@@ -14,6 +14,7 @@ from gpuexplorer.core.units import counted, format_figure
 _STAGING_WINS = 0.8  # both directions together
 _STAGING_WINS_ONE_WAY = 0.6
 _DUPLEX_HALVED = 0.62  # of the same pair's one-way rate
+_DUPLEX_COLLAPSED = 0.22  # a detour does not cost this much
 _DUPLEX_WHOLE = 0.75
 _FULL_RATE = 0.75  # of the link, which a staged copy does not reach
 _NEAREST_SLOWER = 0.75
@@ -88,7 +89,7 @@ def acs_findings(case: Case, ways: Mapping[WayKey, Way], excused: set[str]) -> I
 
 def _sign(way: Way, farther_gbps: Sequence[float]) -> str | None:
     alone_gbps, share = _rate(way, Mode.ALONE), _duplex_share(way)
-    if alone_gbps and share is not None and share < _DUPLEX_HALVED:
+    if alone_gbps and share is not None and _DUPLEX_COLLAPSED < share < _DUPLEX_HALVED:
         rates = (
             f"{format_figure(alone_gbps)} GB/s one way, and only {format_figure(share * alone_gbps)} each way in duplex"
         )

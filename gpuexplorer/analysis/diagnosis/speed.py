@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpuexplorer.analysis.diagnosis.blame import MEMORY, Blame, assign_blame
+from gpuexplorer.analysis.diagnosis.blame import MEMORY, Blame, assign_blame, culprits_or_all
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
@@ -107,6 +107,18 @@ def _cleared_findings(case: Case, slow: Sequence[Judgement]) -> Iterator[Finding
     staged = [each for each in slow if each.way.kind is Kind.STAGED and not set(gpus).isdisjoint(each.way.gpus)]
     if with_host:
         yield _host_finding(case, gpus, [*with_host, *staged])
+    # Staged figures differ too much to blame anything by comparison. Only a crawl counts.
+    crawling = [
+        each
+        for each in slow
+        if each.way.kind is Kind.STAGED and set(gpus).isdisjoint(each.way.gpus)
+        if each.gbps < each.standard.warn * (each.way.ceiling_gbps or 0)
+    ]
+    for culprits, explained in culprits_or_all(crawling, lambda each: each.way.gpus, len(case.gpus)):
+        title = f"Staged copies of {listed(culprits)} are slow"
+        yield case.finding(
+            "host-slow", _worst(explained), culprits, title, _evidence(explained), cells=_cells(explained)
+        )
     for code, kinds in (
         ("nvlink-slow", (Kind.NVLINK, Kind.BRIDGE)),
         ("pair-slow", (Kind.SWITCH, Kind.ROOT, Kind.FAR, Kind.UNPLACED)),

@@ -54,7 +54,7 @@ COPY_TYPE_FLOORS = {
     Kind.BRIDGE: CopyTypeFloor(0.30, 0.55),
     **dict.fromkeys((Kind.HOST, Kind.COHERENT, Kind.SWITCH), CopyTypeFloor(0.22, 0.50)),
     # Some CPUs forward a peer's reads, or both directions at once, far more slowly than its writes.
-    **dict.fromkeys((Kind.ROOT, Kind.FAR, Kind.UNPLACED, Kind.STAGED), CopyTypeFloor(0.12, 0.25)),
+    **dict.fromkeys((Kind.ROOT, Kind.FAR, Kind.UNPLACED, Kind.STAGED), CopyTypeFloor(0.12, 0.30)),
 }
 
 

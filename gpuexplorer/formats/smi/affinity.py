@@ -25,6 +25,9 @@ def affinities(table: DeviceTable) -> dict[str, Affinity]:
     # A field whose title was cropped may have been cropped with it.
     titled = table.affinity_columns if table.header else _MOST_FIELDS
     fields = {name: _fields(row)[:titled] for name, row in table.rows.items() if name.startswith("GPU")}
+    sizes = {size for words in fields.values() for cpus in words[:1] for size in _range_sizes(cpus)}
+    whole = max([table.affinity_columns, *map(len, fields.values())])
+    fields = {name: _with_node_apart(each, sizes) if len(each) == whole - 1 else each for name, each in fields.items()}
     most = max(map(len, fields.values()), default=0)
     last = next(reversed(table.rows))
     rows_missing = len(table.rows) < len(table.columns)
@@ -35,9 +38,7 @@ def affinities(table: DeviceTable) -> dict[str, Affinity]:
     # Rows without a column mean that a strip was cut out, and it may have taken digits of the CPU lists.
     strip_cut = bool(table.header) and len(table.devices) > len(table.header)
     columns = max(table.affinity_columns, most)
-    sizes = {size for words in fields.values() for cpus in words[:1] for size in _range_sizes(cpus)}
-    parted = {name: _with_node_apart(words, sizes) if len(words) < columns else words for name, words in fields.items()}
-    return {name: _affinity(words, columns, trust_cpus=not strip_cut) for name, words in parted.items()}
+    return {name: _affinity(words, columns, trust_cpus=not strip_cut) for name, words in fields.items()}
 
 
 def _range_sizes(cpus: str) -> list[int]:

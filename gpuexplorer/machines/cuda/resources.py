@@ -16,7 +16,8 @@ from gpuexplorer.core.units import format_bytes
 from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.machines.cuda.buffers import Buffer, DeviceBuffer, HostBuffer
 from gpuexplorer.machines.cuda.device import Device
-from gpuexplorer.machines.host.cpus import allowed_cpus, require_host_memory, running_on
+from gpuexplorer.machines.host.cpus import allowed_cpus, running_on
+from gpuexplorer.machines.host.memory import require_host_memory
 from gpuexplorer.machines.pattern import Bytes
 from gpuexplorer.probes.footprint import memory_place
 

@@ -29,9 +29,8 @@ def survey(
     """The topology, and NVML's device for each of its GPUs that has one."""
     host = platform.node()
     nodes, nics = sysfs.numa_nodes(host), sysfs.nics(host)
-    found = GpuFinder(cuda, nvml, sysfs, nodes, host).find()
+    found, gpus_hidden, notes = GpuFinder(cuda, nvml, sysfs, nodes, host).find()
     wiring = Wiring(sysfs, nodes, found, nics)
-    notes = []
     if found and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         notes.append(f"GPUs are chosen and numbered by CUDA_VISIBLE_DEVICES={visible}.")
     if any(each.gpu.is_guest for each in found):
@@ -46,6 +45,8 @@ def survey(
         driver_version=None if isinstance(nvml, UnavailableError) else answer_or_none(nvml.driver_version),
         cuda_version=None if isinstance(cuda, UnavailableError) else answer_or_none(cuda.version),
         notes=tuple(notes),
+        gpus_hidden=gpus_hidden,
+        hidden_nvlinks=tuple(wiring.hidden_nvlinks),
     )
     return topology, {each.gpu.index: each.nvml for each in found if each.nvml}
 

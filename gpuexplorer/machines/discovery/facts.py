@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gpuexplorer.drivers.errors import CudaError, UnavailableError
+from gpuexplorer.drivers.errors import CudaError, NoPermissionError, UnavailableError
 
 T = TypeVar("T")
 
@@ -12,6 +12,8 @@ def attempt(question: Callable[[], T]) -> T | UnavailableError:
     """The answer, or the refusal as a value."""
     try:
         return question()
+    except NoPermissionError as error:
+        return NoPermissionError(str(error))
     except (UnavailableError, CudaError) as error:
         return UnavailableError(str(error))
 

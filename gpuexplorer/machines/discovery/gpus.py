@@ -1,13 +1,16 @@
 """Each GPU's facts, from CUDA and NVML matched by UUID."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from gpuexplorer.core.causes import Cause, cause_of
 from gpuexplorer.core.parts import Gpu, NumaNode
-from gpuexplorer.drivers.errors import UnavailableError
+from gpuexplorer.core.units import counted
+from gpuexplorer.drivers.errors import NoPermissionError, UnavailableError
 from gpuexplorer.machines.discovery.facts import Facts, answer_or_none, attempt
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
@@ -27,6 +30,12 @@ class FoundGpu:
     nvlinks: "Sequence[NvLink]"
 
 
+class Inventory(NamedTuple):
+    gpus: list[FoundGpu]
+    hidden: bool | None  # whether the machine has GPUs that this process was not given
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class GpuFinder:
     cuda: "Cuda | UnavailableError"
@@ -35,20 +44,39 @@ class GpuFinder:
     numa_nodes: Sequence[NumaNode]
     host: str
 
-    def find(self) -> list[FoundGpu]:
-        """The GPUs in CUDA's order; then, unless some are hidden on purpose, those that only NVML lists."""
-        unmatched = self._nvml_devices()
-        found = []
+    def find(self) -> Inventory:
+        """The GPUs in CUDA's order; then those that only NVML lists, unless something hides them on purpose."""
+        devices = self._nvml_devices()
+        found: list[FoundGpu] = []
         if not isinstance(self.cuda, UnavailableError):
             for index in range(self.cuda.device_count()):
                 facts = _cuda_facts(self.cuda, index)
-                device = self._match(facts, unmatched)
-                unmatched = [other for other in unmatched if other is not device]
-                found.append(self._describe(index, facts, device))
-        if "CUDA_VISIBLE_DEVICES" not in os.environ:
-            for device in unmatched:
+                found.append(self._describe(index, facts, self._match(facts, devices)))
+        mig = any(not isinstance(each, UnavailableError) and answer_or_none(each.mig) for each in devices)
+        reasons: Counter[str] = Counter()
+        for device in [each for each in devices if not any(each is gpu.nvml for gpu in found)]:
+            answer = device if isinstance(device, UnavailableError) else attempt(device.uuid)
+            if isinstance(answer, NoPermissionError):
+                reasons["belongs to another job or container"] += 1
+            elif isinstance(answer, UnavailableError):
+                found.append(self._describe(len(found), self._unusable_facts(answer), answer))
+            elif "CUDA_VISIBLE_DEVICES" in os.environ:
+                reasons["is not in CUDA_VISIBLE_DEVICES"] += 1
+            elif mig and cause_of(str(self.cuda)) is not Cause.NO_FABRIC:
+                reasons["is hidden because MIG is on, under which CUDA shows only some instances"] += 1
+            else:
                 found.append(self._describe(len(found), self._unusable_facts(device), device))
-        return found
+        notes = [f"Left out: {counted(count, 'GPU')}, each of which {why}." for why, count in reasons.items()]
+        return Inventory(found, True if reasons else self._may_hide(len(devices)), notes)
+
+    def _may_hide(self, listed: int) -> bool | None:
+        """NVML lists none of the GPUs that a cgroup or a container keeps from a job."""
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            return not listed or len(visible.split(",")) <= listed
+        given = os.environ.get("NVIDIA_VISIBLE_DEVICES")
+        if given not in (None, "all"):
+            return True
+        return None if given or not listed else False
 
     def _nvml_devices(self) -> "list[NvmlDevice | UnavailableError]":
         if isinstance(nvml := self.nvml, UnavailableError):
@@ -59,7 +87,7 @@ class GpuFinder:
     def _match(
         self, facts: Facts, devices: "Sequence[NvmlDevice | UnavailableError]"
     ) -> "NvmlDevice | UnavailableError":
-        # A MIG instance has a UUID of its own, and its parent's bus id.
+        # A MIG instance has a UUID of its own, and the bus id of its parent, which it shares with other instances.
         for field in ("uuid", "bus_id"):
             for device in devices:
                 if not isinstance(device, UnavailableError) and attempt(getattr(device, field)) == facts.known.get(

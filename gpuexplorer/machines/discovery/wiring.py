@@ -1,6 +1,6 @@
 """The bridges and links between the parts that were found."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from gpuexplorer.core.ends import numa_end
-from gpuexplorer.core.parts import Bridge, BridgeKind, Link, LinkKind, Nic, NumaNode
+from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode
 from gpuexplorer.machines.discovery.facts import answer_or_none
 from gpuexplorer.machines.discovery.gpus import FoundGpu
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 
 if TYPE_CHECKING:
-    from gpuexplorer.drivers.nvml import NvmlDevice
+    from gpuexplorer.drivers.nvml import NvLink, NvmlDevice
 
 _PREFIXES = {BridgeKind.PCIE_ROOT: "root", BridgeKind.PCIE_SWITCH: "switch", BridgeKind.NVSWITCH: "nvswitch"}
 
@@ -42,6 +42,7 @@ class Wiring:
         self._nodes = nodes
         self._bridges: dict[tuple[BridgeKind, str | None], Bridge] = {}
         self._links: dict[tuple[str, str, LinkKind], Link] = {}
+        self.hidden_nvlinks: list[Link] = []
         for a, b in combinations(nodes, 2):
             self._add(Link(a.id, b.id, LinkKind.CPU))
         for found in gpus:
@@ -106,25 +107,31 @@ class Wiring:
         self._add(reread_pcie_link(link, self._sysfs, found.gpu.bus_id, found.nvml))
 
     def _wire_nvlinks(self, found: FoundGpu, gpus: Sequence[FoundGpu]) -> None:
-        gpu = found.gpu
-        for link, width in Counter(link for link in found.nvlinks if link.up).items():
-            peer = next((each.gpu for each in gpus if link.peer_bus_id and each.gpu.bus_id == link.peer_bus_id), None)
-            if peer:
-                a, b = (each.id for each in sorted((peer, gpu), key=lambda each: each.index))
-            elif link.peer_kind == "switch":
-                a, b = self._bridge(BridgeKind.NVSWITCH, link.peer_bus_id), gpu.id
-            elif link.peer_kind == "cpu" and gpu.numa_node is not None:
-                a, b = numa_end(gpu.numa_node), gpu.id
-                earlier = self._links.get((a, b, LinkKind.NVLINK))  # each link to a CPU has its own address
-                width += (earlier and earlier.width) or 0
+        bundles: dict[tuple[str, str], list[NvLink]] = defaultdict(list)
+        for link in found.nvlinks:
+            if link.up and (ends := self._nvlink_ends(found.gpu, link, gpus)):
+                bundles[ends].append(link)
+        for (a, b), links in bundles.items():
+            rates_gbps = [link.gbps for link in links if link.gbps]
+            stated_gbps = sum(rates_gbps) if len(rates_gbps) == len(links) else None
+            bundle = Link(a, b, LinkKind.NVLINK, links[0].generation, len(links), stated_gbps=stated_gbps)
+            if b == links[0].peer_bus_id:
+                self.hidden_nvlinks.append(bundle)
             else:
-                continue  # it leads to a GPU that this process cannot see
-            self._add(Link(a, b, LinkKind.NVLINK, link.generation, width))
+                self._add(bundle)
+
+    def _nvlink_ends(self, gpu: Gpu, link: "NvLink", gpus: Sequence[FoundGpu]) -> tuple[str, str] | None:
+        if peer := next((each.gpu for each in gpus if link.peer_bus_id and each.gpu.bus_id == link.peer_bus_id), None):
+            return (peer.id, gpu.id) if peer.index < gpu.index else (gpu.id, peer.id)
+        if link.peer_kind == "switch":
+            return self._bridge(BridgeKind.NVSWITCH, link.peer_bus_id), gpu.id
+        if link.peer_kind == "cpu":
+            return None if gpu.numa_node is None else (numa_end(gpu.numa_node), gpu.id)
+        return (gpu.id, link.peer_bus_id) if link.peer_bus_id else None
 
     def _wire_c2c(self, found: FoundGpu) -> None:
         if found.gpu.c2c and found.nvml and found.gpu.numa_node is not None:
-            width, each_gbps = answer_or_none(found.nvml.c2c_links), answer_or_none(found.nvml.c2c_link_gbps)
-            stated_gbps = width * each_gbps if width and each_gbps else None
-            self._add(
-                Link(numa_end(found.gpu.numa_node), found.gpu.id, LinkKind.C2C, width=width, stated_gbps=stated_gbps)
-            )
+            link = Link(numa_end(found.gpu.numa_node), found.gpu.id, LinkKind.C2C)
+            if (rates_gbps := answer_or_none(found.nvml.active_c2c_gbps)) is not None:
+                link = replace(link, width=len(rates_gbps), stated_gbps=sum(rates_gbps) or None)
+            self._add(link)

@@ -13,8 +13,9 @@ from gpuexplorer.core.parts import NumaNode
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import BYTES_PER_GB
 from gpuexplorer.machines import pattern
-from gpuexplorer.machines.host.cpus import allowed_cpus, require_host_memory, running_on
+from gpuexplorer.machines.host.cpus import allowed_cpus, running_on
 from gpuexplorer.machines.host.loops import Words, copy_words, follow_chain
+from gpuexplorer.machines.host.memory import require_host_memory
 from gpuexplorer.machines.verified import verified_samples
 from gpuexplorer.probes.stopping import Sampling, take_samples
 

@@ -5,11 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 
-import psutil
-
-from gpuexplorer.core.errors import MeasurementError
-from gpuexplorer.core.units import format_bytes
-
 
 def parse_cpus(cpu_list: str) -> set[int]:
     spans = (span.partition("-") for span in cpu_list.split(",") if span.strip())
@@ -39,11 +34,3 @@ def running_on(cpus: set[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
-
-
-def require_host_memory(size_bytes: int) -> None:
-    """Refuse first, because the kernel answers an excess by killing some process."""
-    if size_bytes > (available := psutil.virtual_memory().available):
-        raise MeasurementError(
-            f"Too little free host memory: {format_bytes(size_bytes)} is needed and {format_bytes(available)} is free."
-        )

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuexplorer.buffers import CollectiveDeviceBuffer, CommunicationBuffer, DeviceArray, SpaceWrapper
 from gpuexplorer.core.messages import Exchange, Messages
-from gpuexplorer.machines.host.cpus import require_host_memory
+from gpuexplorer.machines.host.memory import require_host_memory
 from gpuexplorer.machines.ranks.bells import Bell
 
 DTYPE = "float32"

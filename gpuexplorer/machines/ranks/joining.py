@@ -43,8 +43,7 @@ def choose_gpu(topology: Topology, position_on_node: int) -> int | None:
 def join(views: Sequence[View], fabric_refusals: Mapping[tuple[int, str], str | None]) -> Topology:
     """`fabric_refusals` tells why a rank cannot map GPU memory of another host, or None if it can."""
     ranks = tuple(_ranks(views))
-    one_fabric = bool(fabric_refusals) and not any(fabric_refusals.values())
-    parts = _Parts(views, ranks, one_fabric)
+    parts = _Parts(views, ranks, _cliques(views, fabric_refusals))
     with_gpus = [rank.index for rank in ranks if rank.gpu_of is not None]
     return Topology(
         gpus=tuple(parts.gpus),
@@ -57,20 +56,30 @@ def join(views: Sequence[View], fabric_refusals: Mapping[tuple[int, str], str | 
         cuda_version=views[0].topology.cuda_version,
         notes=tuple(dict.fromkeys(_notes(views, ranks))),
         ranks=ranks,
+        gpus_hidden=True,
     )
+
+
+def _cliques(views: Sequence[View], refusals: Mapping[tuple[int, str], str | None]) -> dict[str, int]:
+    """A number for each host that shares an NVLink fabric with another: the same one, where they share it."""
+    reached = {(views[rank].host, host) for (rank, host), refusal in refusals.items() if refusal is None}
+    cliques: dict[str, int] = {}
+    for a, b in sorted(pair for pair in reached if pair[::-1] in reached):
+        cliques.setdefault(b, cliques.setdefault(a, len(set(cliques.values()))))
+    return cliques
 
 
 class _Parts:
     """Every part once, under a name that is unique in the job. GPUs that no rank uses are left out."""
 
-    def __init__(self, views: Sequence[View], ranks: Sequence[Rank], one_fabric: bool) -> None:
+    def __init__(self, views: Sequence[View], ranks: Sequence[Rank], cliques: Mapping[str, int]) -> None:
         self.gpus: list[Gpu] = []
         self.nodes: dict[tuple[str, int], NumaNode] = {}
         self.nics: dict[tuple[str, str], Nic] = {}
         self.bridges: dict[tuple[str, BridgeKind, str], Bridge] = {}
         self.links: dict[tuple[str, str, LinkKind], Link] = {}
         self._bridge_counts: Counter[BridgeKind] = Counter()
-        self._one_fabric = one_fabric
+        self._cliques = cliques
         self._one_host = len({view.host for view in views}) == 1
         for rank, view in zip(ranks, views, strict=True):
             self._add(rank.index, view, [each for each in enumerate(views) if each[1].host == view.host])
@@ -85,7 +94,10 @@ class _Parts:
         used = {above for name in names for above in topology.pcie_ancestors(name)}
         used |= {link.a for name in names for link in topology.links_of(name)}
         names |= {each.id: [self._bridge(view.host, each).id] for each in topology.bridges if each.id in used}
-        for link in topology.links:
+        for other_rank, other in neighbours:  # a rank that cannot see a peer still knows its bus id
+            if other.gpu and other.gpu.bus_id:
+                names.setdefault(other.gpu.bus_id, []).append(gpu_end(other_rank))
+        for link in (*topology.links, *topology.hidden_nvlinks):
             for a, b in product(names.get(link.a, []), names.get(link.b, [])):
                 if (b, a, link.kind) not in self.links:
                     self.links.setdefault((a, b, link.kind), replace(link, a=a, b=b))
@@ -107,8 +119,8 @@ class _Parts:
         if key not in self.bridges:
             name = f"{bridge.id.rstrip('0123456789')}{self._bridge_counts[bridge.kind]}"
             self._bridge_counts[bridge.kind] += 1
-            of_the_rack = self._one_fabric and bridge.kind is BridgeKind.NVSWITCH
-            self.bridges[key] = replace(bridge, id=name, host=None if of_the_rack else host)
+            clique = self._cliques.get(host) if bridge.kind is BridgeKind.NVSWITCH else None
+            self.bridges[key] = replace(bridge, id=name, host=host if clique is None else None, clique=clique or 0)
         return self.bridges[key]
 
 
@@ -117,9 +129,10 @@ def _identity(gpu: Gpu) -> object:
 
 
 def _ranks(views: Sequence[View]) -> Iterator[Rank]:
-    first_users: dict[tuple[str, object], int] = {}
+    """A UUID is one GPU under any host name, as when each rank has a container of its own."""
+    first_users: dict[object, int] = {}
     for index, view in enumerate(views):
-        gpu_of = first_users.setdefault((view.host, _identity(view.gpu)), index) if view.gpu else None
+        gpu_of = first_users.setdefault(view.gpu.uuid or (view.host, _identity(view.gpu)), index) if view.gpu else None
         yield Rank(index, view.host, gpu_of)
 
 

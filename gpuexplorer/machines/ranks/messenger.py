@@ -76,6 +76,11 @@ class Messenger:
         self._collectives.end_run()
 
     def _require_possible(self, messages: Messages) -> None:
+        if messages.protocol is Protocol.SINGLE_PROCESS:
+            leader, *others = (self._ranks[rank] for rank in sorted(messages.ranks))
+            held = (self._views[rank.index].gpu for rank in others if rank.gpu_of != leader.gpu_of)
+            if any(gpu and gpu.compute_mode == "exclusive" for gpu in held):
+                raise UnsupportedError("The GPUs are in exclusive mode, so one process cannot use another rank's.")
         if messages.exchange is not Exchange.ALL_REDUCE:
             return
         if messages.protocol is Protocol.PIPELINED:

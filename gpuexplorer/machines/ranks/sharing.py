@@ -8,26 +8,13 @@ from typing import Self
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError
 from gpuexplorer.core.record import Record
-from gpuexplorer.drivers.errors import CudaError
+from gpuexplorer.drivers.errors import IPC_NEEDS, CudaError
 from gpuexplorer.machines.cuda.buffers import DeviceBuffer
 from gpuexplorer.machines.cuda.multicast import mapped, padded
 from gpuexplorer.machines.cuda.resources import Lease, Resources
 from gpuexplorer.machines.ranks.team import Team
 
-_REFUSALS = tuple(
-    f"CUDA_ERROR_{code}"
-    for code in (
-        "NOT_SUPPORTED",
-        "NOT_PERMITTED",
-        "PEER_ACCESS_UNSUPPORTED",
-        "TOO_MANY_PEERS",
-        "INVALID_DEVICE",
-        "INVALID_HANDLE",
-        "INVALID_VALUE",
-    )
-)
 _FABRIC_NEEDS = "between nodes that needs one NVLink fabric and an IMEX channel"
-_IPC_NEEDS = "IPC needs peer access, and fails when the launcher hides the ranks' GPUs from each other"
 
 
 class Export(Record, frozen=True):
@@ -86,9 +73,9 @@ class SharedMemory:
         return address
 
     def _explained(self, error: CudaError, what: str) -> ExplorerError:
-        if error.code not in _REFUSALS:
+        if not error.refuses_sharing:
             return CudaError(*error.args)
-        return UnsupportedError(f"{what} ({error.call}: {error.code}); {_FABRIC_NEEDS if self.fabric else _IPC_NEEDS}.")
+        return UnsupportedError(f"{what} ({error.call}: {error.code}); {_FABRIC_NEEDS if self.fabric else IPC_NEEDS}.")
 
 
 def try_fabric(team: Team, resources: Resources, hosts: Mapping[int, str]) -> dict[tuple[int, str], str | None]:

@@ -52,7 +52,13 @@ extern "C" __global__ void chain_follow(u64 base, u64 nodes, u64 stride, u64 fir
 // A block's row of `rows` is its SM's id and then the cycles of `loads` loads of each line.
 extern "C" __global__ void sm_latencies(u64 base, u64 lines, u64 stride, u64 loads, u64* turns, u64* rows) {
     const u64 ticket = atomicAdd(turns, 1);
-    while (*reinterpret_cast<volatile u64*>(turns + 1) != ticket) __nanosleep(20000);
+    while (*reinterpret_cast<volatile u64*>(turns + 1) != ticket) {
+#if __CUDA_ARCH__ >= 700
+        __nanosleep(20000);
+#else  // Pascal cannot sleep. Waiting on the clock keeps its polls as rare.
+        for (const u64 since_ns = now_ns(); now_ns() - since_ns < 20000;) {}
+#endif
+    }
     volatile u64* row = rows + blockIdx.x * (lines + 1);
     for (u64 line = 0; line < lines; ++line) {
         u64 address = base + line * stride, cycles = 0;
