@@ -25,6 +25,10 @@ function chip(word, colours) {
   return node;
 }
 
+function gap({ what, why }) {
+  return h("li", {}, `${what}: `, h("span.muted", {}, why));
+}
+
 function mountFinding(finding, panel) {
   const { store, signal, colours } = panel;
   const focus = focusOf(finding);
@@ -50,7 +54,7 @@ function mountFinding(finding, panel) {
 }
 
 export function mount(element, { store, data, signal }) {
-  const { verdict, headline, colours, findings, checked, unchecked } = data;
+  const { verdict, headline, colours, findings, checked, unchecked, undecided } = data;
   const panel = { store, signal, colours, open: null };
   const items = (wanted) => findings.filter(wanted).map((finding) => mountFinding(finding, panel));
   const [alarms, notes] = [items((each) => each.severity !== "info"), items((each) => each.severity === "info")];
@@ -61,8 +65,9 @@ export function mount(element, { store, data, signal }) {
     h("ul.findings", {}, notes),
     checked.length > 0 && h("p", {}, h("b", {}, "Checked: "), `${checked.join("; ")}.`),
     unchecked.length > 0 && [h("p", {}, h("b", {}, "Not checked:")),
-      h("ul.unchecked", {}, unchecked.map(({ what, why }) => h("li", {}, `${what}: `, h("span.muted", {}, why))))]);
-  fill(element, more, h("ul.findings", {}, alarms));
+      h("ul.unchecked", {}, unchecked.map(gap))]);
+  const gaps = undecided.length > 0 && h("ul.undecided", {}, undecided.map(gap));
+  fill(element, more, gaps, h("ul.findings", {}, alarms));
   element.dataset.verdict = verdict;
   store.on("status", () => element.classList.toggle("gx-stale", Boolean(store.status.running)), signal);
   signal.addEventListener("abort", () => store.focus && store.focusOn(null));

@@ -9,6 +9,7 @@ from gpuexplorer.analysis.diagnosis.codes import FROM_TIMING
 from gpuexplorer.analysis.diagnosis.findings import Severity
 from gpuexplorer.analysis.diagnosis.references import References
 from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
+from gpuexplorer.core.causes import Cause, cause_of
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.snapshot import Snapshot
@@ -25,7 +26,7 @@ _MOST_ROUND_MS = 8000  # shared among the suspects, of which a real fault makes 
 
 def measure_for_check(connection: Connection, references: References) -> Snapshot:
     """An interrupt returns what is finished. The machine's own word on a fault needs no second look."""
-    if not connection.topology.gpus:
+    if not connection.topology.gpus or cause_of(connection.no_gpu_reason) is Cause.SOFTWARE:
         raise ExplorerError(
             f"{connection.no_gpu_reason or 'This machine has no GPU.'} So there is nothing to measure: "
             "give files, or a model with --machine."

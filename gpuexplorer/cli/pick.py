@@ -8,6 +8,7 @@ import typer
 
 from gpuexplorer.cli.signals import received
 from gpuexplorer.cli.terminal import FaultsOption, MachineOption, refuse_files_with_machine, stderr
+from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.units import counted
 from gpuexplorer.views.text.tables import plain
 
@@ -29,6 +30,8 @@ def pick(
     if received:  # a choice from part of the figures may include a bad GPU
         raise typer.Exit
     visible = [entry for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if (entry := each.strip())]
+    if Origin.MEASURED in snapshot.origins and not files:  # CUDA stops at the first entry that it cannot use
+        visible = visible[: sum(not gpu.unusable for gpu in snapshot.topology.gpus)]
     choice = best_visible_gpus(snapshot, count, visible)
     if choice.corruption:
         message = f"gpuexplorer: Any choice of {counted(count, 'GPU')} would corrupt data. {choice.corruption}."

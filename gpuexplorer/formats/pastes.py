@@ -18,6 +18,7 @@ _MARKUP = {"\\_": "_", "-&gt;": "->", "&lt;-": "<-", "<br>": "", "**": "", "`": 
 _SPLIT_FIGURE = re.compile(r"[0-9]\.[0-9]?$")
 _NARROWEST_TERMINAL = 20
 _WIDEST_TERMINAL = 400
+_LONGEST_SCROLLBACK_CHARS = 4 << 20
 
 
 def cleaned(text: str) -> str:
@@ -31,6 +32,8 @@ def cleaned(text: str) -> str:
 
 def unwrapped(clean_text: str) -> str | None:
     """The text as it was if a terminal wrapped it, or None if nothing suggests that. Prose may be wider still."""
+    if len(clean_text) > _LONGEST_SCROLLBACK_CHARS:
+        return None
     lines = clean_text.split("\n")
     lengths = Counter(length for length in map(len, lines) if _NARROWEST_TERMINAL <= length <= _WIDEST_TERMINAL)
     width = max((length for length, count in lengths.items() if count > 1), default=None)

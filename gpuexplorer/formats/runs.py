@@ -52,7 +52,7 @@ def separate_runs(readings: Sequence[Reading]) -> list[SeparateRun]:
     for at, run in enumerate(runs):
         if alike[run.name] > 1:
             seen[run.name] += 1
-            runs[at] = run._replace(name=f"{run.name}, output {seen[run.name]}")
+            runs[at] = run._replace(name=f"{run.name} #{seen[run.name]}")
     return runs
 
 

@@ -21,6 +21,7 @@ def findings_data(survey: Survey) -> dict[str, Any]:
         "colours": VERDICT_COLOURS,
         "checked": diagnosis.checked,
         "unchecked": diagnosis.unchecked,
+        "undecided": diagnosis.undecided if diagnosis.judged_cells else (),
         "findings": [
             _finding(each, [at for ends in each.links for at in positions[ends]], series_of) for each in diagnosis
         ],

@@ -77,8 +77,8 @@ def test_a_bad_run_fails_among_good_ones_and_is_named(order, tmp_path):
             "b1",
         ),
         (f"{'-' * 16}\nnode01\n{'-' * 16}\n{BAD}{'-' * 16}\nnode02\n{'-' * 16}\n{GOOD}", "node01"),
-        (GOOD + BAD, "the pasted text, output 2"),
-        (NVSWITCH + BAD + NVSWITCH + GOOD, "the pasted text, output 1"),
+        (GOOD + BAD, "the pasted text #2"),
+        (NVSWITCH + BAD + NVSWITCH + GOOD, "the pasted text #1"),
         (BAD + GOOD[GOOD.index("Running") :], None),
     ],
     ids=["pdsh", "interleaved", "srun", "mpirun", "journal", "dshbak", "in turn", "with topo", "no second banner"],
@@ -293,3 +293,16 @@ def test_pastes_whose_verdict_needs_care():
     assert (crawl.verdict, crawl[0].subjects) == ("fail", ("gpu6",))
     one_switch = topo(2, lambda a, b: "PIX") + p2p_test("RTX 2080 Ti", 2, staged=lambda a, b: 5.7, access=lambda *_: 0)
     assert [each.code for each in gx.diagnose(gx.parse(one_switch))] == ["no-peer-access"]
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "Internal error: KeyError('oops')",
+        "Too little free host memory: 2 GiB is needed and 1 GiB is free.",
+        "The kernels do not compile for sm_60: no. GPUs older than sm_75 need the cuda12 extra.",
+    ],
+)
+def test_a_check_that_could_not_run_is_no_failure(reason):
+    snapshot = spoiled(healthy("dgx-h100", INWARD), bool, reason)
+    assert [gx.diagnose(each).verdict for each in (snapshot, redacted(snapshot))] == ["warn", "warn"]

@@ -109,15 +109,16 @@ class Estimates:
         lone, ring = len(names) == 1, ring and len(names) > 1
         channel = channel_between(self._blueprint, names * 2 if lone else names, ring=ring, wiring=self._wiring)
         edges = list(zip(names, [*names[1:], names[0]], strict=True))[: None if ring else 1]
+        both_ways = [*edges, *((dst, src) for src, dst in edges)]  # a reply, or a halo, goes back
         ends = {
             "download_gbps": [(src, HOST) for src, _ in edges],
             "upload_gbps": [(HOST, dst) for _, dst in edges],
-            "peer_gbps": [] if lone or not channel.peer_gbps else edges,
+            "peer_gbps": [] if lone or not channel.peer_gbps else both_ways,
         }
         # A ring's ranks share links, so a copy that ran alone can only lower their rates.
         timed = {field: rate for field, pairs in ends.items() if (rate := self._slowest_copy_gbps(pairs))}
         rates = {field: min(rate, getattr(channel, field)) if ring else rate for field, rate in timed.items()}
-        if staged_gbps := self._slowest_copy_gbps(edges, staged=True):
+        if staged_gbps := self._slowest_copy_gbps(both_ways, staged=True):
             timed["staged_gbps"] = rates["staged_gbps"] = staged_gbps
         if link_gbps := self._host_link_bound_gbps(names):
             unmeasured = (field for field in ("download_gbps", "upload_gbps") if field not in timed)

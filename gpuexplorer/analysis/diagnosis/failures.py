@@ -8,7 +8,7 @@ from gpuexplorer.analysis.diagnosis.blame import by_culprit
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
-from gpuexplorer.core.causes import Cause, cause_of
+from gpuexplorer.core.causes import NOT_THE_MACHINE, Cause, cause_of
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.units import counted
 
@@ -17,6 +17,7 @@ _CODES = {
     Cause.NO_FABRIC: "fabric-manager",
     Cause.EXCLUSIVE: "gpu-exclusive",
     Cause.NO_ROOM: "measurement-failed",
+    Cause.SOFTWARE: "measurement-failed",
     Cause.MULTICAST: "multicast-failed",
 }
 _TITLES = {
@@ -44,7 +45,7 @@ def failure_findings(case: Case) -> Iterator[Finding]:
         for gpus, explained in _by_culprit(case, cells):
             of = f" of {listed(gpus)}" if gpus else " of the GPU" * (code == "gpu-exclusive")
             # These say that the check could not run, not that the machine is broken.
-            mild = code == "gpu-exclusive" or all(cause_of(cell.reason) is Cause.NO_ROOM for cell in explained)
+            mild = code == "gpu-exclusive" or all(cause_of(cell.reason) in NOT_THE_MACHINE for cell in explained)
             severity = Severity.WARN if mild else Severity.FAIL
             yield case.finding(code, severity, gpus, _TITLES[code].format(of=of), _evidence(explained), cells=explained)
     by_reason = defaultdict(list)
@@ -52,7 +53,8 @@ def failure_findings(case: Case) -> Iterator[Finding]:
         if gpu.unusable and cause_of(gpu.unusable) is not Cause.NO_FABRIC:
             by_reason[gpu.unusable].append(gpu.id)
     for reason, ids in by_reason.items():
-        yield case.finding("gpu-unusable", Severity.FAIL, ids, f"Nothing can run on {listed(ids)}", [reason])
+        severity = Severity.WARN if cause_of(reason) in NOT_THE_MACHINE else Severity.FAIL
+        yield case.finding("gpu-unusable", severity, ids, f"Nothing can run on {listed(ids)}", [reason])
 
 
 def _code_of(case: Case, cell: Measurement) -> str:

@@ -13,13 +13,14 @@ from gpuexplorer.analysis.comparison import as_snapshot
 from gpuexplorer.analysis.diagnosis.case import Case
 from gpuexplorer.analysis.diagnosis.checks import CheckedRun, check_run, gravity
 from gpuexplorer.analysis.diagnosis.coverage import Item
-from gpuexplorer.analysis.diagnosis.findings import Diagnosis, Finding, RunVerdict, Unchecked, verdict_of
+from gpuexplorer.analysis.diagnosis.findings import Diagnosis, Finding, RunVerdict, Severity, Unchecked, verdict_of
 from gpuexplorer.analysis.diagnosis.references import Baseline, Expected, Reference, References
 from gpuexplorer.analysis.diagnosis.ways import gather_ways
 from gpuexplorer.analysis.phrases import in_order, listed
 from gpuexplorer.core.inferred_tree import grouped
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.snapshot import Reading, Snapshot
+from gpuexplorer.core.units import counted
 from gpuexplorer.formats.matching import model_of
 from gpuexplorer.formats.merging import named_notes
 from gpuexplorer.formats.runs import SeparateRun, originals_of, separate_runs
@@ -76,7 +77,7 @@ def _diagnosis(runs: Sequence[SeparateRun], references: References, notes: Itera
     done, not_done = _coverage(machines)
     origins = {origin for run in runs for origin in run.snapshot.origins}
     return Diagnosis(
-        findings=tuple(sorted(findings, key=gravity)),
+        findings=tuple(sorted(_with_notes_once(findings), key=gravity)),
         checked=tuple(done),
         unchecked=(*undecided, *not_done),
         judged_cells=judged_cells,
@@ -105,7 +106,7 @@ def _machine_gaps(machine: Sequence[_Checked], *, alone: bool) -> Iterator[Unche
     unmeasured = [each.result.unmeasured for each in machine]
     for what in dict.fromkeys(what for each in unmeasured for what in each):
         if gpus := set.intersection(*(each[what] for each in unmeasured if what in each)):
-            yield Unchecked(f"{what} of {listed(in_order(gpus))}", "They were left out. Measure every GPU.")
+            yield Unchecked(f"{what}, for {listed(in_order(gpus))}", "The run has no such figure. Measure every GPU.")
     baselines = [reference for each in machine for reference in each.against if reference.is_baseline]
     if baselines and not any(each.compared or each.gaps or each.unlike for each in baselines):
         yield Unchecked("The baseline's figures", "It shares no cell with this run. Run the same probes.")
@@ -138,6 +139,17 @@ def _distinct_findings(machine: Sequence[_Checked]) -> Iterator[Finding]:
     for alike in grouped(found, lambda pair: (pair[0].code, pair[0].subjects)):
         finding, name = min(alike, key=lambda pair: (pair[0].severity.rank, -len(pair[0].cells)))
         yield replace(finding, title=f"{name}: {finding.title}", run=name)
+
+
+def _with_notes_once(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """What is no fault is said of the first run that shows it."""
+    yield from (each for each in findings if each.severity is not Severity.INFO)
+    for first, *others in grouped(
+        (each for each in findings if each.severity is Severity.INFO), lambda each: each.code
+    ):
+        yield (
+            replace(first, title=f"{first.title}; likewise in {counted(len(others), 'more run')}") if others else first
+        )
 
 
 def _coverage(machines: Sequence[Sequence[_Checked]]) -> tuple[list[str], list[Unchecked]]:

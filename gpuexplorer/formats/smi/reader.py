@@ -102,4 +102,5 @@ def _damage(table: DeviceTable, pairs_read: int, pairs: int) -> list[str]:
     whole = len(table.rows) == len(table.devices) == width and all(len(r.cells) == width for r in table.rows.values())
     if whole and pairs_read == pairs and not table.split_word:
         return []
-    return [f"The nvidia-smi table is cut off or damaged: {pairs_read} of its {pairs} pairs were read."]
+    read = f"{pairs_read} of its {pairs} pairs were read" if pairs_read < pairs else "it may have had more devices"
+    return [f"The nvidia-smi table is cut off or damaged: {read}."]

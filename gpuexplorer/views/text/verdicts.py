@@ -52,7 +52,7 @@ def diagnosis_lines(diagnosis: Diagnosis, snapshots: Sequence[Snapshot]) -> Iter
         yield from ("", plain("Runs:"))
         for verdict in _STYLES:
             names = [run.name for run in diagnosis.runs if run.verdict == verdict]
-            yield from [_indented(f"{verdict}: {'; '.join(names)}", _STYLES[verdict])] * bool(names)
+            yield from [_indented(f"{verdict}: {listed(names)}", _STYLES[verdict])] * bool(names)
     yield from ("", verdict_line(diagnosis))
 
 
