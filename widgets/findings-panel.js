@@ -66,7 +66,8 @@ export function mount(element, { store, data, signal }) {
     checked.length > 0 && h("p", {}, h("b", {}, "Checked: "), `${checked.join("; ")}.`),
     unchecked.length > 0 && [h("p", {}, h("b", {}, "Not checked:")),
       h("ul.unchecked", {}, unchecked.map(gap))]);
-  const gaps = undecided.length > 0 && h("ul.undecided", {}, undecided.map(gap));
+  const gaps = undecided.length > 0 &&
+    h("ul.undecided", {}, h("li", {}, h("b", {}, "Not checked, and needed for a pass:")), undecided.map(gap));
   fill(element, more, gaps, h("ul.findings", {}, alarms));
   element.dataset.verdict = verdict;
   store.on("status", () => element.classList.toggle("gx-stale", Boolean(store.status.running)), signal);

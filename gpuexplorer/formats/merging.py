@@ -158,7 +158,7 @@ def _measurements(snapshots: Sequence[Snapshot], notes: list[str]) -> tuple[Meas
     cells = tuple(dict.fromkeys(cell for snapshot in snapshots for cell in snapshot.measurements))
     repeated = [key[0] for key, count in Counter(cell.key for cell in cells).items() if count > 1]
     if repeated:
-        notes.append(f"{len(repeated)} cells, as of {repeated[0]}, have figures from more than one run. All are kept.")
+        notes.append(f"{len(repeated)} cells, as in {repeated[0]}, have figures from more than one run. All are kept.")
     origins = {origin for snapshot in snapshots for origin in snapshot.origins}
     if Origin.MODELLED in origins and len(origins) > 1:
         notes.append("This mixes a modelled machine with a real one. Each figure says which it is from.")

@@ -1,9 +1,11 @@
 """The findings panel, in the report and in JupyterLab."""
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 import gpuexplorer as gx
+from gpuexplorer.core.measurement import Status
 from tests.analysis.machines import healthy, modelled, topo, with_gpus
 from tests.browser.harness import button, click_cell, filled_plot
 
@@ -92,3 +94,22 @@ def test_the_dashboard_judges_each_run(page, notebook):
     button(page, "Mend all").click()
     expect(panel).to_contain_text("No fault found")
     lit_cells(page, None)
+
+
+def test_what_rules_out_a_pass_shows_without_a_click(page, tmp_path):
+    snapshot = healthy("dgx-h100")
+    last = replace(snapshot.measurements[-1], value=None, status=Status.CANCELLED, reason="The run was cancelled.")
+    panel = show(page, tmp_path, replace(snapshot, measurements=(*snapshot.measurements[:-1], last)))
+    expect(panel.locator("summary")).to_contain_text("No verdict")
+    expect(panel.locator(".gx-undecided")).to_be_visible()
+    expect(panel.locator(".gx-undecided")).to_contain_text("The run ended before them")
+
+
+def test_a_finding_of_one_of_several_runs_names_its_file(page, tmp_path):
+    healthy("dgx-h100").save(tmp_path / "good.json")
+    modelled("dgx-h100", faults=["pcie-width:gpu2:4"]).save(tmp_path / "bad.json")
+    panel = show(page, tmp_path, gx.load(tmp_path / "good.json", tmp_path / "bad.json"))
+    head = panel.locator("[data-code=pcie-width] .gx-finding-head")
+    expect(head).to_contain_text("bad.json: The PCIe link of gpu2")
+    head.click()
+    expect(page.locator(".gx-topo-gpu.gx-topo-lit")).to_have_attribute("data-key", "gpu2")
