@@ -95,6 +95,7 @@ _SENTENCES = (
     rf"The copy from {_END} to {_END} reported success and delivered wrong bytes\.",
     rf"{_END} has no peer access to {_END}(?:: (?:the|CUDA|MIG)(?: (?:chipset|GPU|PCIe|topology|driver|does|not"
     r"|support|allow|it|is|on))+)?\.",
+    r"(?P<instead>\w+) measures the path via the host\.",
     r"(?:the (?:chipset|GPU|topology|PCIe topology|driver) does not support|CUDA does not allow) it",
     rf"{_END} does not support multicast, which needs Hopper or later behind NVSwitches\.",
     rf"The table (?P<table>\w+) is cut off or damaged: {_COUNT} of its {_COUNT} cells were read\.",
