@@ -84,8 +84,7 @@ def _facts(readings: Sequence[Reading]) -> set[object]:
 
 def _read_streams(text: str, label: str) -> list[Reading]:
     parts = list(streams(text))
-    commands = [line for each in parts if not each.label for line in each.text.split("\n") if _LAUNCHER.search(line)]
-    above = f"{commands[0]}\n" if len(commands) == 1 else ""
+    above = _launch_command(parts) if any(each.label for each in parts) else ""
     found = [(each, _read_stream(above * bool(each.label) + each.text, label)) for each in parts]
     readings = list(_with_hosts(found, label))
     if any(reading.snapshot.measurements or reading.snapshot.topology.parts for reading in readings):
@@ -95,6 +94,12 @@ def _read_streams(text: str, label: str) -> list[Reading]:
     if not any(each.text.strip() for each in parts):
         raise ExplorerError("It is empty.")
     raise ExplorerError(f"It holds no output that gpuexplorer knows: {KNOWN_OUTPUTS}.")
+
+
+def _launch_command(parts: Sequence[Stream]) -> str:
+    """The line that started the labelled streams, if there is just one. It gives each of them its options."""
+    commands = [line for each in parts if not each.label for line in each.text.split("\n") if _LAUNCHER.search(line)]
+    return f"{commands[0]}\n" if len(commands) == 1 else ""
 
 
 def _read_stream(text: str, label: str) -> list[Reading]:

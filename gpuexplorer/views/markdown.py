@@ -43,7 +43,7 @@ def markdown_of(survey: Survey) -> str:
 def _verdict(diagnosis: Diagnosis) -> list[str]:
     found = [f"{each}. {' '.join(each.evidence)}" for each in diagnosis]
     found += [f"Needed for a pass: {each}" for each in diagnosis.undecided]
-    others = [each.what for each in diagnosis.unchecked if each not in diagnosis.undecided]
+    others = [each.what for each in diagnosis.other_unchecked]
     gaps = [f"Not checked: {'; '.join(others)}."] if others else []
     return list(filter(None, [f"**{_text(diagnosis.headline)}**", _bullets([*found, *gaps])]))
 

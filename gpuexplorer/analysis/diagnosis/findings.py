@@ -90,6 +90,12 @@ class Diagnosis(Sequence[Finding]):
         return verdict_of(self.findings, self.undecided)
 
     @property
+    def other_unchecked(self) -> list[Unchecked]:
+        """Those of `unchecked` that do not rule out a pass."""
+        undecided = set(self.undecided)
+        return [each for each in self.unchecked if each not in undecided]
+
+    @property
     def headline(self) -> str:
         counts = Counter(finding.severity for finding in self)
         nouns = {Severity.FAIL: "failure", Severity.WARN: "warning"}

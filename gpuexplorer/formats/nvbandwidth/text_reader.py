@@ -60,7 +60,7 @@ class _TextRun:
         return self.results
 
     def _other_line(self, line: str) -> None:
-        if _REST_OF_A_DEVICE.fullmatch(line) and self._drop_wrapped_device():
+        if self._drop_wrapped_device(line):
             return
         if is_title(line):
             self._end_table()
@@ -76,16 +76,18 @@ class _TextRun:
         elif not self.results.measurements:
             self._note_command(line)
 
-    def _drop_wrapped_device(self) -> bool:
+    def _drop_wrapped_device(self, line: str) -> bool:
         """What is left of a wrapped name may be another model's."""
-        if not (device := _LISTED.match(self._previous_line)) or self._running or self.results.measurements:
+        if self._running or self.results.measurements:
+            return False
+        if not (device := _LISTED.match(self._previous_line)) or not _REST_OF_A_DEVICE.fullmatch(line):
             return False
         self.results.add_gpu(gpu_number(device[1]), "", self._host)
         self.results.notes.append("A device line of nvbandwidth is damaged, and was not read whole.")
         return True
 
     def _table_line(self, line: str) -> None:
-        if _REST_OF_A_DEVICE.fullmatch(line) and self._drop_wrapped_device():
+        if self._drop_wrapped_device(line):
             return
         table_is_due = not self._tables_of_running or self._previous_line.startswith("SUM")
         if self._table is None and self._running and table_is_due and line.split()[0] == "0":

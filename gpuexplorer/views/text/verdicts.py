@@ -42,7 +42,7 @@ def diagnosis_lines(diagnosis: Diagnosis, snapshots: Sequence[Snapshot]) -> Iter
     if diagnosis.checked:
         yield ""
         yield plain(f"Checked: {'; '.join(diagnosis.checked)}.", "dim")
-    if others := diagnosis.unchecked[len(diagnosis.undecided) :]:
+    if others := diagnosis.other_unchecked:
         yield from ("", plain("Not checked:"))
         yield from (_indented(f"- {each}", "dim") for each in others)
     if diagnosis.undecided:
