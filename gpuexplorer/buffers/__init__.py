@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuexplorer.buffers.arena import Arena
     from gpuexplorer.buffers.arrays import DeviceArray
+    from gpuexplorer.buffers.block_pair import Block
     from gpuexplorer.buffers.blocks import DeviceBlock, HostBlock
     from gpuexplorer.buffers.collective import CollectiveDeviceBuffer
     from gpuexplorer.buffers.communication import CommunicationBuffer
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Arena",
+    "Block",
     "CollectiveDeviceBuffer",
     "CommunicationBuffer",
     "DeviceArray",
@@ -28,6 +30,7 @@ __all__ = [
 # Imported on first use, so that planning a run or giving advice can read the rules without loading NumPy.
 _HOMES = {
     "Arena": "buffers.arena",
+    "Block": "buffers.block_pair",
     "CollectiveDeviceBuffer": "buffers.collective",
     "CommunicationBuffer": "buffers.communication",
     "DeviceArray": "buffers.arrays",

@@ -1,18 +1,21 @@
 """GPU arrays, and their export to other libraries."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gpuexplorer.buffers.checks import per_axis, plain_dtype, whole
-from gpuexplorer.buffers.copying import copy_buffer, fill, slowest_axis_first
+from gpuexplorer.buffers.checks import per_axis, plain_dtype, require_aligned, whole
+from gpuexplorer.buffers.copying import copy_buffer, fill, packed_like, temporary_like
 from gpuexplorer.buffers.interop import as_buffer, as_cupy
+from gpuexplorer.buffers.ordering import run_in_order
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.drivers import dlpack
-from gpuexplorer.drivers.cupy import has_cupy, open_cupy
+from gpuexplorer.drivers.cupy import has_cupy
+from gpuexplorer.drivers.current_streams import cupy_stream
 from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer, new_buffer
 from gpuexplorer.runtime.devices import as_gpu, open_gpu
 from gpuexplorer.runtime.ownership import Owner
@@ -48,11 +51,12 @@ class Exported:
             return view.as_numpy().__dlpack__(**options)
         if options.pop("copy", None) or options.pop("dl_device", None) not in (None, self.__dlpack_device__()):
             raise BufferError("This GPU memory is shared in place only.")
-        if stream != _NO_ORDERING and (stream or DEFAULT_STREAM) != view.stream:
+        if stream == _NO_ORDERING:  # as mpi4py asks: it knows nothing of streams
+            view.synchronize()
+        elif (stream or DEFAULT_STREAM) != view.stream:
             as_gpu(view.memory).wait_stream(stream or DEFAULT_STREAM, as_gpu(view.memory), view.stream)
         if has_cupy():
-            with as_gpu(view.memory):
-                return as_cupy(view).__dlpack__(stream=_NO_ORDERING, **options)
+            return as_gpu(view.memory).call_as_current(lambda: as_cupy(view).__dlpack__(stream=_NO_ORDERING, **options))
         return dlpack.relabel(view.as_numpy().__dlpack__(**options), *self.__dlpack_device__())
 
 
@@ -104,9 +108,9 @@ class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
 
     def get(self) -> np.ndarray:
         """A copy on the host."""
-        array = _host_copy(view := self._buffer())
-        copy_buffer(as_buffer(array), view)
-        return array
+        copy = _host_like(view := self._buffer())
+        copy_buffer(copy, view)
+        return copy.as_numpy()
 
     def close(self) -> None:
         self._held = None
@@ -115,26 +119,37 @@ class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> "DeviceArray":
-        array: DeviceArray = array_of(self._buffer()[per_axis(index, len(self.shape))])
+        array: DeviceArray = array_of(self._at(index))
         return array
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        assign(self._buffer()[per_axis(index, len(self.shape))], value)
+        assign(self._at(index), value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        cupy = open_cupy()
+        gpu, views = as_gpu(self._buffer().memory), []
 
-        def converted(operands: tuple[Any, ...]) -> tuple[Any, ...]:
-            return tuple(cupy.asarray(each) if isinstance(each, DeviceArray) else each for each in operands)
+        def converted(operand: Any) -> Any:
+            if not isinstance(operand, DeviceArray):
+                return operand
+            views.append(require_aligned(operand._buffer()))
+            return as_cupy(views[-1])
 
-        with as_gpu(self._buffer().memory):
+        def compute() -> Any:
+            operands = [converted(each) for each in inputs]
             if "out" in options:
-                options["out"] = converted(options["out"])
-            return getattr(ufunc, method)(*converted(inputs), **options)
+                options["out"] = tuple(map(converted, options["out"]))
+            stream = cupy_stream(gpu.id) or DEFAULT_STREAM
+            return run_in_order(gpu, stream, views, partial(getattr(ufunc, method), *operands, **options))
+
+        return gpu.call_as_current(compute)
 
     def __repr__(self) -> str:
         view = self._held
         return f"DeviceArray({view.shape}, '{view.dtype}', device={view.memory.id})" if view else "DeviceArray(closed)"
+
+    def _at(self, index: Any) -> Buffer:
+        view = self._buffer()
+        return view if index is ... else view[per_axis(index, len(view.shape))]
 
     def _buffer(self) -> Buffer:
         if self._held is None or (isinstance(self._held.owner, Lifetime) and self._held.owner.ended):
@@ -145,7 +160,9 @@ class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
 def array_of(view: Buffer) -> Any:
     """A NumPy array or a DeviceArray over a view."""
     if not view.memory.is_gpu:
-        return view.as_numpy()
+        if view.array is None:
+            view.array = view.as_numpy()
+        return view.array.view()
     array = object.__new__(DeviceArray)
     array._held = view
     return array
@@ -153,25 +170,44 @@ def array_of(view: Buffer) -> Any:
 
 def assign(dst: Buffer, value: Any) -> None:
     """`dst[...] = value`. Values on the host are converted and broadcast; those on a GPU must match."""
-    if _is_on_gpu(value):
-        src = as_buffer(value)
-        if dst.memory is src.memory and dst.interface() == src.interface():
-            src.synchronize()  # the second half of `array[index] += 1`
-            return
-        if dst.memory is src.memory and np.may_share_memory(dst.as_numpy(), src.as_numpy()):
-            spare = new_buffer(src.memory, src.shape, src.dtype, src.stream)
-            copy_buffer(spare, src)
-            src = spare
-        copy_buffer(dst, src)
+    if not _is_on_gpu(value):
+        _assign_from_host(dst, value)
         return
-    fills = dst.memory.is_gpu and np.isscalar(value) and has_cupy()
-    host = np.empty((), dst.dtype) if fills else _host_copy(dst) if dst.memory.is_gpu else dst.as_numpy()
+    src = as_buffer(value)
+    waits = not (dst.asynchronous and src.stream_ordered)
+    if dst.may_overlap(src):
+        if dst.interface() == src.interface():  # the second half of `array[index] += 1`
+            run_in_order(as_gpu(dst.memory), dst.stream, [src], dst.synchronize if waits else lambda: None)
+            return
+        original, src = src, packed_like(src, temporary_like(dst.like(src)))
+        copy_buffer(src, original, wait=False)
+    copy_buffer(dst, src, wait=waits)
+
+
+def _assign_from_host(dst: Buffer, value: Any) -> None:
+    on_gpu = dst.memory.is_gpu
     try:
-        host[...] = value
+        if not on_gpu:
+            array_of(dst)[...] = value
+            return
+        # With CuPy, only the values themselves cross the link, and the GPU repeats them.
+        values = np.empty((), dst.dtype) if has_cupy() and np.isscalar(value) else _host_values(dst, value)
+        values[...] = value
     except (OverflowError, TypeError, ValueError) as error:
         raise ExplorerError(f"Cannot assign to {dst.dtype} of shape {dst.shape}: {error}") from error
-    if dst.memory.is_gpu:
-        (fill if fills else copy_buffer)(dst, as_buffer(host))
+    if values.shape == dst.shape and (values.ndim or not has_cupy()):
+        copy_buffer(dst, as_buffer(values))
+    else:
+        fill(dst, values)
+
+
+def _host_values(dst: Buffer, value: Any) -> np.ndarray:
+    """Room for a value's elements, and for their repeats too where the GPU cannot make them."""
+    if has_cupy() and not dst.dtype.names and math.prod(shape := np.shape(value)) < math.prod(dst.shape):
+        shape = shape[max(len(shape) - len(dst.shape), 0) :]
+        if np.broadcast_shapes(shape, dst.shape) == dst.shape:
+            return np.empty(shape, dst.dtype)
+    return _host_like(dst).as_numpy()
 
 
 def _is_on_gpu(value: Any) -> bool:
@@ -180,13 +216,5 @@ def _is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
-def packed_like(view: Buffer, dense: Buffer) -> Buffer:
-    """Dense memory read with a view's shape and order of axes, so that a copy between them runs along rows."""
-    strides, step = [0] * len(view.shape), view.dtype.itemsize
-    for axis in reversed(slowest_axis_first(view)):
-        strides[axis], step = step, step * view.shape[axis]
-    return replace(dense.like(view), strides=tuple(strides))
-
-
-def _host_copy(view: Buffer) -> np.ndarray:
-    return packed_like(view, as_buffer(np.empty(max(view.size_bytes, 1), np.uint8))).as_numpy()
+def _host_like(view: Buffer) -> Buffer:
+    return packed_like(view, as_buffer(np.empty(max(view.size_bytes, 1), np.uint8)))

@@ -2,37 +2,38 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from gpuexplorer.buffers.arena import Arena
+from gpuexplorer.buffers.arrays import DeviceArray
 from gpuexplorer.buffers.cells import Cells, Field
-from gpuexplorer.buffers.checks import stream_handle, whole
+from gpuexplorer.buffers.checks import per_axis, stream_handle, whole
 from gpuexplorer.buffers.copying import start_copy
-from gpuexplorer.buffers.halos import Grid, HaloBuffers, require_neighbours, swap_locally
+from gpuexplorer.buffers.grid import Grid
+from gpuexplorer.buffers.halos import HaloExchanges
 from gpuexplorer.buffers.layout import Layout
-from gpuexplorer.buffers.rules import HasProtocol, protocol_name
+from gpuexplorer.buffers.messages import Request
+from gpuexplorer.buffers.rules import HasProtocol
 from gpuexplorer.core.errors import ExplorerError, unknown_name
-from gpuexplorer.core.protocols import MPI_PROTOCOLS, Protocol
 from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer, new_buffer, new_pinned
 from gpuexplorer.runtime.devices import Memory, as_gpu, has_gpu, open_gpu
 from gpuexplorer.runtime.host import HOST
 from gpuexplorer.runtime.ownership import Handle, Owner
 
 
-class Block(Cells, Owner):
-    """What HostBlock and DeviceBlock share. A new or resized block holds zeros."""
+class BlockBase(Cells, Owner):
+    """What HostBlock and DeviceBlock share. A new or resized block holds zeros, and one with no sizes is empty."""
 
     def __init__(self, layout: Layout, memory: Memory, arena: Arena | None, stream: tuple[int, object]) -> None:
         if arena is not None and arena.device != memory.id:
             raise ExplorerError(f"The block is on {memory}, and its arena on {arena._memory}.")
         self._memory, self._arena, self._stream = memory, arena, stream
-        self._halo_buffers = HaloBuffers()
+        self._exchanges = HaloExchanges()
         self._copying: Buffer | None = None  # on the host: the GPU end of an unfinished copy
-        self._layout = layout
-        self._storage: Buffer | None = self._new_storage(layout)
+        self._layout, self._closed = layout, False
+        self._allocation = self._new_grid(layout)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,7 +42,7 @@ class Block(Cells, Owner):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.shape) if self.shape else 0
 
     @property
     def pitch(self) -> tuple[int, ...]:
@@ -72,27 +73,46 @@ class Block(Cells, Owner):
     def field(self, name: str) -> Field:
         if name not in (names := self.dtype.names or ()):
             raise unknown_name("field", name, names)
-        return Field(partial(self._field, name))
+        return Field(self._grid, name)
 
     def resize(self, *sizes: int, padding: int | None = None) -> None:
         """Change the sizes, the padding or both, and discard the contents. Older views keep the old memory."""
-        self._grid()
         width = self.padding if padding is None else padding
         layout = Layout.checked(sizes or self.shape, width, self.dtype, self.layout)
-        if len(layout.sizes) != len(self.shape):
+        if self.shape and len(layout.sizes) != len(self.shape):
             raise ExplorerError(f"The block has {len(self.shape)} dimensions, so give {len(self.shape)} sizes.")
-        self.synchronize()
-        self._storage, self._layout = self._new_storage(layout), layout
-        self._halo_buffers.close()
+        self._reallocate(layout)
 
-    def copy_from(self, other: "Block", *, asynchronous: bool = False) -> None:
+    def resize_dim(self, dim: int, size: int) -> None:
+        """`resize` in one dimension."""
+        sizes = list(self.shape)
+        sizes[self._grid().layout.checked_dim(dim)] = size
+        self.resize(*sizes)
+
+    def swap(self, other: Self) -> None:
+        """Exchange everything with another block, stream and GPU too. Nothing is copied; views keep their memory."""
+        if type(other) is not type(self):
+            raise ExplorerError(f"Cannot swap a {type(self).__name__} with a {type(other).__name__}.")
+        self._require_open()
+        other._require_open()
+        self.__dict__, other.__dict__ = other.__dict__, self.__dict__
+
+    def assign(self, other: "BlockBase", *, asynchronous: bool = False) -> None:
+        """`copy_from`, after taking the other's sizes, padding, dtype and layout. The block stays where it is."""
+        if isinstance(other, BlockBase) and other._layout != self._layout:
+            other._require_open()
+            self._reallocate(other._layout)
+        self.copy_from(other, asynchronous=asynchronous)
+
+    def copy_from(self, other: "BlockBase", *, asynchronous: bool = False) -> None:
         """Copy a block of the same form, halo included. An asynchronous copy is queued on the DeviceBlock's stream."""
-        if not isinstance(other, Block) or other._layout != self._layout:
-            theirs = other._layout if isinstance(other, Block) else f"a {type(other).__name__}"
+        if not isinstance(other, BlockBase) or other._layout != self._layout:
+            theirs = other._layout if isinstance(other, BlockBase) else f"a {type(other).__name__}"
             raise ExplorerError(f"Cannot copy {theirs} into {self._layout}.")
-        dst, src = self._grid().storage, other._grid().storage
-        if other is not self:
-            runner = start_copy(dst, src)
+        self._require_open()
+        other._require_open()
+        if self.shape and other is not self:
+            runner = start_copy(self._grid().storage, other._grid().storage)
             if not asynchronous:
                 runner.synchronize()
             elif self._memory.is_gpu != other._memory.is_gpu:
@@ -121,8 +141,8 @@ class Block(Cells, Owner):
         self,
         dim: int,
         *,
-        lower: "Block | int | None" = None,
-        upper: "Block | int | None" = None,
+        lower: "BlockBase | int | None" = None,
+        upper: "BlockBase | int | None" = None,
         protocol: str | HasProtocol | None = None,
         comm: Any = None,
         tag: int = 0,
@@ -131,38 +151,58 @@ class Block(Cells, Owner):
 
         Exchanging one dimension after another also fills the corners. Messages use `tag` and `tag + 1`.
         """
-        grid, ranks, blocks = self._grid(), {}, {}
-        whole(dim, "dim", 0, len(self.shape) - 1)
-        if protocol is not None:
-            protocol_name(protocol, (*MPI_PROTOCOLS, Protocol.HOST), "A halo exchange")
-        for side, neighbour in (("lower", lower), ("upper", upper)):
-            if isinstance(neighbour, Block):
-                require_neighbours(self._layout, neighbour._layout, dim)
-                blocks[side] = neighbour._grid()
-            elif neighbour is not None:
-                ranks[side] = whole(neighbour, f"{side}, if not a block,", -(1 << 31))
-        for side, other in blocks.items():
-            swap_locally(grid, other, dim, side)
-        if ranks:
-            self._halo_buffers.swap(grid, dim, ranks, protocol, comm, tag)
+        self._exchanges.start(self._grid(), dim, _neighbour(lower), _neighbour(upper), (protocol, comm, tag)).wait()
+
+    def start_halo_exchange(
+        self,
+        dim: int,
+        *,
+        lower: "BlockBase | int | None" = None,
+        upper: "BlockBase | int | None" = None,
+        protocol: str | HasProtocol | None = None,
+        comm: Any = None,
+        tag: int = 0,
+    ) -> Request:
+        """Send the edges as they are now. The halos are filled once the request's `wait` returns."""
+        return self._exchanges.start(self._grid(), dim, _neighbour(lower), _neighbour(upper), (protocol, comm, tag))
 
     def close(self) -> None:
-        if self._storage is not None:
+        if not self._closed:
+            self._exchanges.close()
             self.synchronize()
-            self._halo_buffers.close()
-            self._storage, self._stream = None, (DEFAULT_STREAM, None)
+            self._allocation, self._stream, self._closed = None, (DEFAULT_STREAM, None), True
 
     def __getitem__(self, index: Any) -> Any:
-        return self.field(index) if isinstance(index, str) else super().__getitem__(index)
+        """A field by its name, or cells. One cell of a struct comes as a copy."""
+        if isinstance(index, str):
+            return self.field(index)
+        if not (names := self.dtype.names):
+            return super().__getitem__(index)
+        parts = per_axis(index, len(self._grid().layout.sizes))
+        if any(isinstance(part, slice) for part in parts):
+            return super().__getitem__(index)  # which says to choose a field
+        cell = np.zeros((), self.dtype)
+        for name in names:
+            value = self.field(name)[parts]
+            cell[name] = value.get() if isinstance(value, DeviceArray) else value
+        return cell[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(index, str):
             self.field(index)[...] = value
+        elif names := self.dtype.names:
+            parts = per_axis(index, len(self._grid().layout.sizes))
+            try:
+                cells = np.asarray(value, self.dtype)
+            except (OverflowError, TypeError, ValueError) as error:
+                raise ExplorerError(f"Cannot assign to cells of {self.dtype}: {error}") from error
+            for name in names:
+                self.field(name)[parts] = cells[name]
         else:
             super().__setitem__(index, value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._layout}, {'closed' if self._storage is None else f'on {self._memory}'})"
+        return f"{type(self).__name__}({self._layout}, {'closed' if self._closed else f'on {self._memory}'})"
 
     def _form(self) -> dict[str, Any]:
         return {"padding": self.padding, "dtype": self.dtype, "layout": self.layout}
@@ -170,30 +210,49 @@ class Block(Cells, Owner):
     def _allocate(self, size_bytes: int) -> Buffer:
         return new_buffer(self._memory, (size_bytes,))
 
-    def _new_storage(self, layout: Layout) -> Buffer:
+    def _new_grid(self, layout: Layout) -> Grid | None:
+        if not layout.sizes:
+            return None
         size_bytes = whole(layout.size_bytes, "A block's size in bytes")
-        storage = (self._arena or self)._allocate(size_bytes)
-        stream, stream_owner = self._stream
-        self._memory.zero(storage.address, size_bytes, stream)
-        return replace(storage, owner=(storage.owner, stream_owner), stream=stream)
+        storage = self._on_own_stream((self._arena or self)._allocate(size_bytes))
+        self._memory.zero(storage.address, size_bytes, storage.stream)
+        return Grid(layout, storage)
+
+    def _on_own_stream(self, storage: Buffer) -> Buffer:
+        stream, owner = self._stream
+        return replace(storage, owner=(storage.owner, owner), stream=stream, asynchronous=True)
+
+    def _reallocate(self, layout: Layout) -> None:
+        self._settle()
+        self._allocation, self._layout = self._new_grid(layout), layout
+
+    def _settle(self) -> None:
+        """Finish all work on the memory and the stream, before either is replaced."""
+        self._require_open()
+        self._exchanges.require_idle()
+        self.synchronize()
+        self._exchanges.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ExplorerError(f"This {type(self).__name__} was closed.")
 
     def _grid(self) -> Grid:
-        if self._storage is None:
-            raise ExplorerError(f"This {type(self).__name__} was closed.")
-        if self._memory is HOST:
+        if self._allocation is None:
+            self._require_open()
+            raise ExplorerError(f"This {type(self).__name__} has no size yet. Call resize or assign first.")
+        if self._copying:
             self.synchronize()
-        return Grid(self._layout, self._storage)
-
-    def _field(self, name: str | None) -> tuple[Layout, Buffer]:
-        return self._layout, self._layout.field(self._grid().storage, name)
-
-    def _cells(self) -> tuple[Layout, Buffer]:
-        if names := self.dtype.names:
-            raise ExplorerError(f"The block has the fields {', '.join(names)}. Choose one, as in block[{names[0]!r}].")
-        return self._field(None)
+        return self._allocation
 
 
-class HostBlock(Block):
+def _neighbour(given: "BlockBase | int | None") -> Grid | int | None:
+    if isinstance(given, BlockBase):
+        return given._grid()
+    return None if given is None else whole(given, "A neighbour, if not a block,", -(1 << 31))
+
+
+class HostBlock(BlockBase):
     """A block on the host, pinned where there is a GPU. Asking it for a view waits for its asynchronous copies."""
 
     def __init__(
@@ -221,7 +280,7 @@ class HostBlock(Block):
         return new_pinned(open_gpu(None) if self._pinned else HOST, size_bytes)
 
 
-class DeviceBlock(Block):
+class DeviceBlock(BlockBase):
     """A block on a GPU, with a blocking stream of its own or one that you pass."""
 
     def __init__(
@@ -249,11 +308,18 @@ class DeviceBlock(Block):
 
     @stream.setter
     def stream(self, stream: Any) -> None:
-        storage = self._grid().storage
-        self.synchronize()
+        self._settle()
         if stream is None or stream_handle(stream) != self.stream:
-            self._stream = handle, owner = self._stream_from(stream)
-            self._storage = replace(storage, stream=handle, owner=(storage.owner, owner))
+            self._stream = self._stream_from(stream)
+            if self._allocation:
+                self._allocation = Grid(self._layout, self._on_own_stream(self._allocation.storage))
+
+    def move_to(self, device: int, **options: Any) -> None:
+        """Move the contents to another GPU, with a new stream. The options are `stream` and `arena`."""
+        self._settle()
+        if options or open_gpu(device) is not self._memory:
+            with self.as_device(device, **options) as moved:
+                self.__dict__, moved.__dict__ = moved.__dict__, self.__dict__
 
     def copy(self) -> Self:
         """A copy on the same GPU and in the same arena, with a new stream."""

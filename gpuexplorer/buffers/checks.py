@@ -1,17 +1,20 @@
 """Checking arguments."""
 
+import math
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.runtime.buffer import DEFAULT_STREAM, OutOfRangeError
+from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer, OutOfRangeError
 
 _LARGEST = 1 << 62
 
 
 def whole(value: object, name: str, least: int = 0, most: int = _LARGEST) -> int:
+    if type(value) is int and least <= value <= most:  # five times as quick as the test below
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         limits = f"{least} or more" if most == _LARGEST else f"from {least} to {most}"
         raise ExplorerError(f"{name} must be a whole number, {limits}, not {value!r}.")
@@ -39,6 +42,16 @@ def per_axis(index: Any, dimensions: int) -> tuple[Any, ...]:
         raise OutOfRangeError(f"There are too many indices for {dimensions} axes.")
     at = parts.index(...)
     return (*parts[:at], *[slice(None)] * (dimensions + 1 - len(parts)), *parts[at + 1 :])
+
+
+def require_aligned(view: Buffer) -> Buffer:
+    """A kernel that read a number from a misaligned address would end the process's use of CUDA."""
+    if math.gcd(view.address, *view.strides or ()) % view.dtype.itemsize:
+        raise ExplorerError(
+            f"A GPU cannot compute on {view.dtype} that is not aligned. Use numpy.dtype(fields, align=True), or the "
+            "strided layout."
+        )
+    return view
 
 
 def stream_handle(stream: Any) -> int:

@@ -118,6 +118,16 @@ class CollectiveDeviceBuffer(Exported, Owner):
             allocation.region.peer_memory.close()
         self._scope = "all"
 
+    def move_from(self, other: "CollectiveDeviceBuffer") -> None:
+        """Deallocate, and take over another buffer's allocation, dtype and ranks. That one is left empty."""
+        if not isinstance(other, CollectiveDeviceBuffer):
+            raise ExplorerError(f"Cannot move a {type(other).__name__} into a CollectiveDeviceBuffer.")
+        if self._closed or other._closed:
+            raise ExplorerError("This CollectiveDeviceBuffer was closed.")
+        if other is not self:
+            self.deallocate()
+            self.__dict__, other.__dict__ = other.__dict__, self.__dict__
+
     def close(self) -> None:
         if not self._closed:
             self.deallocate()
@@ -131,12 +141,10 @@ class CollectiveDeviceBuffer(Exported, Owner):
 
     def put(self, rank: int, data: Any, *, offset: int = 0, engine: str = "sm") -> None:
         """Write into a peer's buffer, by a kernel that reads the peer table (`sm`) or by a copy engine (`ce`)."""
-        live = self._live()
-        live.move(rank, live.operand(data, "data", writing=False), offset, engine, putting=True)
+        self._live().move(rank, data, offset, engine, True)
 
     def get(self, rank: int, out: Any, *, offset: int = 0, engine: str = "sm") -> None:
-        live = self._live()
-        live.move(rank, live.operand(out, "out", writing=True), offset, engine, putting=False)
+        self._live().move(rank, out, offset, engine, False)
 
     def send(self, rank: int, count: int | None = None) -> None:
         """Send the start of an `nccl` buffer to a rank that calls `recv`."""
@@ -168,9 +176,7 @@ class CollectiveDeviceBuffer(Exported, Owner):
         if live.region.nccl:
             live.transfer(dest, source, view)
         else:
-            live.group.run(
-                lambda: None if source is None else live.move(source, view, 0, "sm", putting=False), "finish exchange"
-            )
+            live.group.run(lambda: None if source is None else self.get(source, out), "finish exchange")
 
     def all_reduce(self, out: Any) -> None:
         """Fill `out` with the sum of the start of every rank's buffer. Collective."""

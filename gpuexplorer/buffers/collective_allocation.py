@@ -1,7 +1,7 @@
 """One live allocation of a collective buffer, and moving data through it."""
 
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from gpuexplorer.buffers.arrays import Lifetime
 from gpuexplorer.buffers.checks import whole
 from gpuexplorer.buffers.collective_allocator import SharedRegion
-from gpuexplorer.buffers.copying import copy_bytes
-from gpuexplorer.buffers.interop import as_buffer, as_dense_buffer
+from gpuexplorer.buffers.copying import Work, copy_bytes, in_turn
+from gpuexplorer.buffers.cuda_sources import cuda_source
+from gpuexplorer.buffers.interop import as_buffer, as_dense_buffer, recogniser
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError, unknown_name
 from gpuexplorer.runtime.buffer import Buffer, new_buffer
 from gpuexplorer.runtime.devices import as_gpu
@@ -21,11 +22,7 @@ _ENGINES = ("sm", "ce")
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
 _VECTOR_BYTES = 16
-
-
-@cache
-def kernel_source() -> str:
-    return Path(__file__).with_name("peer_kernels.cu").read_text(encoding="utf-8")
+_Move = tuple[tuple[int, int, str], Callable[[Any], bool], Work]  # its arguments, a test for its array, and the copy
 
 
 class CollectiveAllocation:
@@ -35,16 +32,19 @@ class CollectiveAllocation:
         self._type_name = dtype.name  # NumPy builds it anew each time
         # NumPy arrays cannot be told that their memory has gone, so on the host they keep it.
         self.lifetime = Lifetime(list(map(HOST.owner_of, region.peer_addresses.values())) if memory is HOST else None)
-        self.local = Buffer(memory, region.address, (counts[group.rank],), dtype, self.lifetime)
+        self.local = Buffer(memory, region.address, (counts[group.rank],), dtype, self.lifetime, stream_ordered=False)
         self.addresses = tuple(region.peer_addresses.get(rank, 0) for rank in range(group.transport.size))
         self.table = new_buffer(memory, (len(self.addresses),), np.dtype(np.uint64))
         copy_bytes(self.table, as_buffer(np.array(self.addresses, np.uint64)))
+        self._last_moves: list[_Move | None] = [None, None]  # a get and a put
 
     def peer(self, rank: int) -> Buffer:
         if not self.addresses[self.member(rank)]:
             reason = "nccl has no peer pointers" if self.region.nccl else "only the network reaches it"
             raise UnsupportedError(f"Rank {rank}'s buffer cannot be addressed: {reason}.")
-        return Buffer(self.memory, self.addresses[rank], (self.counts[rank],), self.dtype, self.lifetime)
+        return Buffer(
+            self.memory, self.addresses[rank], (self.counts[rank],), self.dtype, self.lifetime, stream_ordered=False
+        )
 
     def member(self, rank: int) -> int:
         if whole(rank, "A rank") not in self.counts:
@@ -70,28 +70,40 @@ class CollectiveAllocation:
         if end > self.counts[self.member(rank)]:
             raise ExplorerError(f"That needs {end} elements, and rank {rank}'s buffer has {self.counts[rank]}.")
 
-    def move(self, rank: int, local: Buffer, offset: int, engine: str, *, putting: bool) -> None:
-        """A one-sided copy to or from a peer, done on return."""
+    def move(self, rank: int, array: Any, offset: int, engine: str, putting: bool) -> None:
+        """A one-sided copy to or from a peer, done on return. A repeat of the last one is not checked again."""
+        last = self._last_moves[putting]
+        if last and last[0] == (rank, offset, engine) and last[1](array):
+            last[2]()
+            return
+        local = self.operand(array, "data" if putting else "out", writing=not putting)
+        copy, is_same = self._prepared_move(rank, local, offset, engine, putting), recogniser(array, local)
+        self._last_moves[putting] = ((rank, offset, engine), is_same, copy) if is_same else None
+        copy()
+
+    def _prepared_move(self, rank: int, local: Buffer, offset: int, engine: str, putting: bool) -> Work:
         if engine not in _ENGINES:
             raise unknown_name("engine", engine, _ENGINES)
         self.require_room(rank, offset, size_bytes := local.size_bytes)
         offset_bytes, memory = offset * self.dtype.itemsize, self.memory
-        if (nvshmem := self.region.nvshmem) and not self.addresses[rank]:
+        wait = partial(local.memory.synchronize, local.stream)
+        by_network = self.region.nvshmem is not None and not self.addresses[rank]
+        remote = (self.local if by_network else self.peer(rank)).address + offset_bytes
+        dst, src = (remote, local.address) if putting else (local.address, remote)
+        if by_network and (nvshmem := self.region.nvshmem):
             if not self._overlaps(local):
                 raise UnsupportedError(
                     f"Only the network reaches rank {rank}, so the array must be part of the buffer."
                 )
-            remote = self.local.address + offset_bytes
-            dst, src = (remote, local.address) if putting else (local.address, remote)
-            (nvshmem.put if putting else nvshmem.get)(dst, src, size_bytes, self.group.ranks.index(rank), local.stream)
-        elif (remote := self.peer(rank).address + offset_bytes) and size_bytes:
-            if memory.is_gpu and engine == "sm":
-                arguments = rank, offset_bytes, local.address, size_bytes
-                self._launch("peer_put" if putting else "peer_get", size_bytes // _VECTOR_BYTES, local, *arguments)
-            else:
-                dst, src = (remote, local.address) if putting else (local.address, remote)
-                memory.copy(dst, src, size_bytes, local.stream)
-        local.synchronize()
+            copy = nvshmem.put if putting else nvshmem.get
+            return in_turn([partial(copy, dst, src, size_bytes, self.group.ranks.index(rank), local.stream), wait])
+        if not size_bytes:
+            return wait
+        if not memory.is_gpu or engine == "ce":
+            return memory.prepared_copy(dst, src, size_bytes, local.stream, wait=True)
+        arguments = rank, offset_bytes, local.address, size_bytes
+        kernel = "peer_put" if putting else "peer_get"
+        return in_turn([self._prepared_launch(kernel, size_bytes // _VECTOR_BYTES, local.stream, *arguments), wait])
 
     def transfer(self, dest: int | None, source: int | None, receive_buffer: Buffer) -> None:
         """An NCCL send from the buffer, a receive into another, or both."""
@@ -115,7 +127,8 @@ class CollectiveAllocation:
         if self.region.nccl:
             self.region.nccl.all_reduce(out.address, self.local.address, count, self._type_name, out.stream)
         elif self.memory.is_gpu:
-            self._launch(f"peer_sum_{self._type_name}", count, out, len(self.addresses), out.address, count)
+            arguments = len(self.addresses), out.address, count
+            self._prepared_launch(f"peer_sum_{self._type_name}", count, out.stream, *arguments)()
         else:
             total = out.as_numpy().reshape(-1)
             total[:] = 0
@@ -126,9 +139,7 @@ class CollectiveAllocation:
     def _overlaps(self, view: Buffer) -> bool:
         return -view.size_bytes < view.address - self.local.address < self.local.size_bytes and view.size_bytes > 0
 
-    def _launch(self, kernel: str, items: int, local: Buffer, *arguments: int) -> None:
-        blocks = min(items // _THREADS + 1, _MOST_BLOCKS)
-        gpu = as_gpu(self.memory)
-        gpu.launch(
-            gpu.load_kernel(kernel_source(), kernel), blocks, _THREADS, local.stream, self.table.address, *arguments
-        )
+    def _prepared_launch(self, name: str, items: int, stream: int, *arguments: int) -> Work:
+        blocks, gpu = min(items // _THREADS + 1, _MOST_BLOCKS), as_gpu(self.memory)
+        kernel = gpu.load_kernel(cuda_source("peer_kernels.cu"), name)
+        return partial(gpu.launch, kernel, blocks, _THREADS, stream, self.table.address, *arguments)

@@ -1,21 +1,20 @@
 """A message buffer that reaches MPI by the route the machine allows, after Shamrock's."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from gpuexplorer.buffers.arrays import DeviceArray, Exported, array_of
 from gpuexplorer.buffers.checks import stream_handle, whole
-from gpuexplorer.buffers.copying import copy_buffer, copy_bytes
+from gpuexplorer.buffers.copying import copy_buffer
 from gpuexplorer.buffers.interop import as_buffer, as_dense_buffer
 from gpuexplorer.buffers.messages import Communicator, Request, require_gpu_pointers
-from gpuexplorer.buffers.persistent import PersistentTransfer
 from gpuexplorer.buffers.pipeline import Pipeline
 from gpuexplorer.buffers.rules import DEFAULT_CHUNK_BYTES, HasProtocol, choose_protocol, protocol_name
+from gpuexplorer.buffers.transfers import PipelinedTransfer, Transfer, WholeTransfer
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.protocols import MPI_PROTOCOLS, Protocol
+from gpuexplorer.core.protocols import MPI_PROTOCOLS, DataPath, Protocol
 from gpuexplorer.core.units import KIB
 from gpuexplorer.drivers.mpi import cuda_support
 from gpuexplorer.runtime.buffer import Buffer, new_buffer, new_pinned
@@ -51,12 +50,19 @@ class CommunicationBuffer(Exported, Owner):
         if protocol is None:
             protocol = choose_protocol(on_device=on_gpu, cuda_aware=on_gpu and cuda_support().aware)
         self._protocol = protocol_name(protocol, MPI_PROTOCOLS, "A CommunicationBuffer")
-        if self._protocol == "direct_gpu" and on_gpu:
+        spec = Protocol(self._protocol).spec
+        self._passes_gpu_pointers = on_gpu and spec.path is not DataPath.STAGED
+        self._is_staged = spec.path is DataPath.STAGED and not spec.chunked
+        if self._passes_gpu_pointers:
             require_gpu_pointers()
         if chunk_bytes is None:
             chunk_bytes = getattr(protocol, "chunk_bytes", None) or DEFAULT_CHUNK_BYTES
         self._chunk_bytes = whole(chunk_bytes, "chunk_bytes", _SMALLEST_CHUNK_BYTES)
-        self._pipeline = Pipeline(self._size_bytes, self._chunk_bytes) if self._protocol == "pipelined" else None
+        self._is_chunked = spec.chunked
+        # A message shorter than a chunk is one chunk, which plain staging sends alike at less cost.
+        has_chunks = spec.chunked and self._size_bytes >= self._chunk_bytes
+        self._pipeline = Pipeline(self._size_bytes, self._chunk_bytes) if has_chunks else None
+        self._only_chunk: Buffer | None = None
         # The shape and type in which the contents are handed back.
         self._form = Buffer(
             self._memory, 0, (self._size_bytes,), np.dtype(np.uint8), None, stream=stream_handle(stream)
@@ -64,10 +70,8 @@ class CommunicationBuffer(Exported, Owner):
         self._storage: Buffer | None = None  # made on first use: sending other arrays directly needs none
         self._communicator: Communicator | None = None
         self._request: Request | None = None
-        self._last_send: PersistentTransfer | None = (
-            None  # a repeat checks nothing, so none is kept once a request is made
-        )
-        self._last_recv: PersistentTransfer | None = None
+        self._last_send: Transfer | None = None
+        self._last_recv: Transfer | None = None
         self._closed = False
 
     @classmethod
@@ -82,9 +86,9 @@ class CommunicationBuffer(Exported, Owner):
         """Take the array over, with no copy if it is where the protocol needs it. Do not use it afterwards."""
         view = as_dense_buffer(array, "A moved array", writing=True)
         buffer = cls._shaped_like(view, protocol, options)
-        if view.memory is buffer._memory and not buffer._is_staged:
+        if buffer._can_take_over(view):
             view.synchronize()
-            buffer._storage = replace(view, stream=buffer._form.stream)
+            buffer._storage = replace(view, stream=buffer._form.stream, asynchronous=False)
         else:
             buffer.copy_from(array)
         if isinstance(array, DeviceArray):
@@ -135,65 +139,27 @@ class CommunicationBuffer(Exported, Owner):
 
     def send(self, dest: int, tag: int = 0, *, data: Any = None) -> None:
         """Send the contents, or `data` by this buffer's route, which leaves the contents undefined."""
-        if (repeat := self._last_send) and repeat.matches(data, dest, tag):
-            repeat.send()
-            return
-        comm, view = self._begin(dest, tag, data, receiving=False)
-        if self._pipeline:
-            self._pipeline.send(comm, view, dest, tag)
-        else:
-            outgoing = self._outgoing(view)
-            comm.send(outgoing.address, self._size_bytes, dest, tag)
-            if outgoing is not view and PersistentTransfer.suits(data, view):
-                self._last_send = PersistentTransfer(comm, data, outgoing, view, dest, tag)
+        self._sending(dest, tag, data).send()
 
     def recv(self, source: int, tag: int = 0, *, out: Any = None) -> int:
         """Receive into the buffer, or by its route into `out`. Return the sender's rank."""
-        if (repeat := self._last_recv) and repeat.matches(out, source, tag):
-            return repeat.recv()
-        comm, view = self._begin(source, tag, out, receiving=True)
-        if source == comm.mpi.PROC_NULL:
-            return source
-        if self._pipeline:
-            self._pipeline.recv(comm, view, source, tag)
-        else:
-            mpi_buffer = self._mpi_buffer(view)
-            comm.recv(mpi_buffer.address, self._size_bytes, source, tag)
-            if mpi_buffer is not view:
-                copy_bytes(view, mpi_buffer)
-                if PersistentTransfer.suits(out, view):
-                    self._last_recv = PersistentTransfer(comm, out, view, mpi_buffer, source, tag)
-        return int(comm.status.source)
+        return self._receiving(source, tag, out).recv()
 
     def isend(self, dest: int, tag: int = 0, *, data: Any = None) -> Request:
-        self._last_send = self._last_recv = None
-        comm, view = self._begin(dest, tag, data, receiving=False)
-        if self._pipeline:
-            self._request = self._pipeline.isend(comm, view, dest, tag)
-        else:
-            view = self._outgoing(view)
-            self._request = Request(comm, [comm.isend(view.address, self._size_bytes, dest, tag)], lambda: None, view)
+        transfer = self._sending(dest, tag, data)
+        self._request = Request(self._communicator, transfer.isend(), (data, transfer))
         return self._request
 
     def irecv(self, source: int, tag: int = 0, *, out: Any = None) -> Request:
-        self._last_send = self._last_recv = None
-        comm, view = self._begin(source, tag, out, receiving=True)
-        if source == comm.mpi.PROC_NULL:
-            self._request = Request(comm, [], lambda: None, None)
-        elif self._pipeline:
-            self._request = self._pipeline.irecv(comm, view, source, tag)
-        else:
-            mpi_buffer = self._mpi_buffer(view)
-            then = None if mpi_buffer is view else partial(copy_bytes, view, mpi_buffer)
-            piece = comm.irecv(mpi_buffer.address, self._size_bytes, source, tag)._replace(then=then)
-            self._request = Request(comm, [piece], lambda: None, (view, mpi_buffer))
+        transfer = self._receiving(source, tag, out)
+        self._request = Request(self._communicator, transfer.irecv(), (out, transfer), transfer.finish_irecv)
         return self._request
 
     def close(self) -> None:
         """Release the memory, after finishing a send in flight or cancelling a receive."""
         if self._request:
             self._request.cancel()
-        self._storage = self._pipeline = self._request = self._last_send = self._last_recv = None
+        self._storage = self._only_chunk = self._pipeline = self._request = self._last_send = self._last_recv = None
         self._closed = True
 
     def __repr__(self) -> str:
@@ -207,9 +173,10 @@ class CommunicationBuffer(Exported, Owner):
         buffer._form = buffer._form.like(view)
         return buffer
 
-    @property
-    def _is_staged(self) -> bool:
-        return self._protocol == "copy_to_host"
+    def _can_take_over(self, view: Buffer) -> bool:
+        if not self._is_staged:
+            return view.memory is self._memory
+        return self._memory.is_gpu and not view.memory.is_gpu and as_gpu(self._memory).is_pinned(view.address)
 
     def _buffer(self) -> Buffer:
         self._require_idle()
@@ -232,27 +199,43 @@ class CommunicationBuffer(Exported, Owner):
             raise ExplorerError(f"The array has {view.size_bytes} bytes, and the buffer {self._size_bytes}.")
         return view
 
-    def _begin(self, peer: int, tag: int, array: Any, *, receiving: bool) -> tuple[Communicator, Buffer]:
+    # A time-stepping code repeats its calls, and checking a short message anew takes longer than sending it.
+
+    def _sending(self, dest: int, tag: int, data: Any) -> Transfer:
+        last, request = self._last_send, self._request
+        if not (last and last.peer == dest and last.tag == tag and last.is_of(data) and (not request or request.done)):
+            last = self._transfer(dest, tag, data, receiving=False)
+            self._last_send = last if last.is_of else None
+        return last
+
+    def _receiving(self, source: int, tag: int, out: Any) -> Transfer:
+        last, request = self._last_recv, self._request
+        if not (last and last.peer == source and last.tag == tag and last.is_of(out) and (not request or request.done)):
+            last = self._transfer(source, tag, out, receiving=True)
+            self._last_recv = last if last.is_of else None
+        return last
+
+    def _transfer(self, peer: int, tag: int, array: Any, *, receiving: bool) -> Transfer:
         self._require_idle()
         if self._communicator is None:
-            direct = self._protocol == "direct_gpu" and self._memory.is_gpu
-            self._communicator = Communicator(self._comm, as_gpu(self._memory) if direct else None)
-        self._communicator.check(peer, tag, wildcards=receiving and not self._pipeline)
+            self._communicator = Communicator(self._comm, as_gpu(self._memory) if self._passes_gpu_pointers else None)
+        comm = self._communicator
+        comm.check(peer, tag, wildcards=receiving and not self._is_chunked)
         if array is None:
-            return self._communicator, self._buffer()
-        view = self._sized(as_dense_buffer(array, "out" if receiving else "data", writing=receiving))
-        if view.memory.is_gpu and view.memory is not self._memory:
-            raise ExplorerError(f"The array is on {view.memory}, and the buffer was made for {self._memory}.")
-        return self._communicator, view
+            view = self._buffer()
+        else:
+            view = self._sized(as_dense_buffer(array, "out" if receiving else "data", writing=receiving))
+            if view.memory.is_gpu and view.memory is not self._memory:
+                raise ExplorerError(f"The array is on {view.memory}, and the buffer was made for {self._memory}.")
+        if peer == comm.mpi.PROC_NULL:
+            return Transfer(comm, array, view, peer, tag)
+        if self._pipeline:
+            return PipelinedTransfer(comm, array, view, peer, tag, self._pipeline)
+        return WholeTransfer(comm, array, view, peer, tag, self._mpi_buffer(view), receiving=receiving)
 
     def _mpi_buffer(self, view: Buffer) -> Buffer:
-        """What MPI reads or writes for a view, free of queued work."""
-        if self._is_staged:
-            return self._buffer()
-        view.synchronize()
-        return view
-
-    def _outgoing(self, view: Buffer) -> Buffer:
-        if (mpi_buffer := self._mpi_buffer(view)) is not view:
-            copy_bytes(mpi_buffer, view)
-        return mpi_buffer
+        """What MPI reads or writes for a view that it takes in one piece."""
+        if self._is_chunked:
+            self._only_chunk = self._only_chunk or new_pinned(self._memory, self._size_bytes)
+            return self._only_chunk
+        return self._buffer() if self._is_staged else view

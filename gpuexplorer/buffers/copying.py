@@ -1,49 +1,67 @@
-"""Copying between any two buffers. Dense data moves by the driver, and strided data on a GPU by CuPy."""
+"""Copying between any two buffers. A copy is prepared once, as a function that can be called again and again."""
 
-import math
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from gpuexplorer.buffers.interop import as_cupy
+from gpuexplorer.buffers.interop import as_buffer
+from gpuexplorer.buffers.ordering import run_in_order
+from gpuexplorer.buffers.strided_copy import prepared_fill, prepared_strided_copy, slowest_axis_first
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.drivers.cupy import cupy_on, has_cupy
+from gpuexplorer.drivers.cupy import call_on_stream, has_cupy, open_cupy
 from gpuexplorer.runtime.buffer import Buffer, new_buffer
 from gpuexplorer.runtime.devices import as_gpu
 
-_WIDEST_WORD_BYTES = 8
-_LARGEST_PITCH_BYTES = (1 << 31) - 1
+Work = Callable[[], object]
 
 
-def copy_buffer(dst: Buffer, src: Buffer) -> None:
-    """Copy, after the work queued on both, and wait."""
+def copy_buffer(dst: Buffer, src: Buffer, *, wait: bool = True) -> None:
+    """Copy, in order with the work queued on both. Only a copy between GPU buffers may go without the wait."""
     if dst.shape != src.shape or dst.dtype != src.dtype:
         raise ExplorerError(f"Cannot copy {src.dtype} of shape {src.shape} into {dst.dtype} of shape {dst.shape}.")
+    copy, issuer = prepared_copy(dst, src), _issuer(dst, src)
+    if not issuer.memory.is_gpu:
+        copy()
+        return
+    run_in_order(as_gpu(issuer.memory), issuer.stream, [src] if src.memory is dst.memory else [], copy)
+    if wait:
+        issuer.synchronize()
+
+
+def prepared_copy(dst: Buffer, src: Buffer) -> Work:
+    """A copy that is queued on the stream of the end that is on a GPU: `dst`, if both are.
+
+    The caller keeps both ends alive, and orders two streams of one GPU.
+    """
     if not dst.size_bytes:
-        return
+        return in_turn([])
     if not dst.memory.is_gpu and not src.memory.is_gpu:
-        dst.as_numpy()[...] = src.as_numpy()
-        return
-    if not (dense := dst.is_dense and src.is_dense):
-        axes = slowest_axis_first(dst if dst.memory.is_gpu else src)
+        return partial(dst.as_numpy().__setitem__, ..., src.as_numpy())
+    if dst.memory is src.memory:
+        return prepared_strided_copy(dst, src)
+    if not (dst.is_dense and src.is_dense):
+        axes = slowest_axis_first(_issuer(dst, src).strides_bytes)
         dst, src = _transposed(dst, axes), _transposed(src, axes)
-    if dense or (dst.is_dense and src.is_dense):
-        copy_bytes(dst, src)
-    elif dst.memory is src.memory:
-        if src.stream != dst.stream:
-            src.synchronize()
-        (_copy_with_cupy if has_cupy() else _copy_by_rows)(dst, src)
-        dst.synchronize()
-    else:  # pack or unpack where the strided end is, so that one dense copy crosses the link
-        packed = _temporary(dst if src.is_dense else src)
-        copy_buffer(packed, src)
-        copy_buffer(dst, packed)
+    if dst.is_dense and src.is_dense:
+        between_gpus = dst.memory.is_gpu and src.memory.is_gpu
+        return partial(start_copy, dst, src) if between_gpus else prepared_copy_bytes(dst, src, wait=False)
+    # Pack or unpack where the strided end is, so that one dense copy crosses the link.
+    packed = temporary_like(dst if src.is_dense else src)
+    waits = [src.synchronize] if src.memory.is_gpu and not packed.memory.is_gpu else []
+    return in_turn([prepared_copy(packed, src), *waits, prepared_copy(dst, packed)], packed)
 
 
-def fill(dst: Buffer, element: Buffer) -> None:
-    """Set every element of a GPU buffer to one that is on the host. Needs CuPy."""
-    copy_bytes(on_gpu := _temporary(replace(dst, shape=(), strides=None)), element)
-    copy_buffer(dst, replace(on_gpu, shape=dst.shape, strides=(0,) * len(dst.shape)))
+def fill(dst: Buffer, values: np.ndarray) -> None:
+    """Broadcast values on the host over a GPU buffer. A single one travels as a kernel's argument. Needs CuPy."""
+    if values.ndim:
+        copy_bytes(on_gpu := temporary_like(dst.like(on_host := as_buffer(values))), on_host)
+        strides = np.broadcast_to(values, dst.shape).strides
+        copy_buffer(dst, on_gpu.view(on_gpu.address, dst.shape, dst.dtype, strides), wait=not dst.asynchronous)
+    elif dst.size_bytes:
+        run_in_order(as_gpu(dst.memory), dst.stream, [], in_turn(prepared_fill(dst, values.tobytes())))
+        if not dst.asynchronous:
+            dst.synchronize()
 
 
 def copy_bytes(dst: Buffer, src: Buffer) -> None:
@@ -51,66 +69,61 @@ def copy_bytes(dst: Buffer, src: Buffer) -> None:
     start_copy(dst, src).synchronize()
 
 
+def prepared_copy_bytes(dst: Buffer, src: Buffer, *, wait: bool = True) -> Work:
+    """`copy_bytes`, where at most one end is on a GPU. It keeps neither alive."""
+    if not src.size_bytes:
+        return in_turn([])
+    issuer = _issuer(dst, src)
+    return issuer.memory.prepared_copy(dst.address, src.address, src.size_bytes, issuer.stream, wait=wait)
+
+
 def start_copy(dst: Buffer, src: Buffer) -> Buffer:
     """Queue `copy_bytes`, and return the buffer on whose stream it runs. The caller keeps both alive meanwhile."""
-    issuer = dst if dst.memory.is_gpu else src
+    issuer = _issuer(dst, src)
     if not (size_bytes := src.size_bytes):
         return issuer
-    if not (dst.memory.is_gpu and src.memory.is_gpu) or (dst.memory, dst.stream) == (src.memory, src.stream):
+    if not (dst.memory.is_gpu and src.memory.is_gpu):
         issuer.memory.copy(dst.address, src.address, size_bytes, issuer.stream)
         return issuer
     dst_gpu, src_gpu = as_gpu(dst.memory), as_gpu(src.memory)
-    dst_gpu.wait_stream(dst.stream, src_gpu, src.stream)
     if dst_gpu.try_enable_peer(src_gpu.id):
-        dst_gpu.copy(dst.address, src.address, size_bytes, dst.stream)
+        copy = partial(dst_gpu.copy, dst.address, src.address, size_bytes, dst.stream)
     else:
-        dst_gpu.copy_peer(dst.address, dst_gpu, src.address, src_gpu, size_bytes, dst.stream)
-    src_gpu.wait_stream(src.stream, dst_gpu, dst.stream)  # the source must not change before it has been read
+        copy = partial(dst_gpu.copy_peer, dst.address, dst_gpu, src.address, src_gpu, size_bytes, dst.stream)
+    run_in_order(dst_gpu, dst.stream, [src], copy)
     return issuer
 
 
-def slowest_axis_first(buffer: Buffer) -> list[int]:
-    strides = buffer.strides_bytes
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+def in_turn(steps: Sequence[Work], held: object = None) -> Work:
+    """One function that does the steps, and keeps `held` alive."""
+
+    def run(_: object = held) -> None:
+        for step in steps:
+            step()
+
+    return run
+
+
+def packed_like(view: Buffer, dense: Buffer) -> Buffer:
+    """Dense memory read with a view's shape and order of axes, so that a copy between them runs along rows."""
+    strides, step = [0] * len(view.shape), view.dtype.itemsize
+    for axis in reversed(slowest_axis_first(view.strides_bytes)):
+        strides[axis], step = step, step * view.shape[axis]
+    return dense.view(dense.address, view.shape, view.dtype, tuple(strides))
+
+
+def temporary_like(like: Buffer) -> Buffer:
+    """Dense memory that may be dropped while work on it is still queued on the stream of `like`."""
+    if not (like.memory.is_gpu and has_cupy()):
+        return new_buffer(like.memory, like.shape, like.dtype, like.stream)  # freeing it waits for the GPU
+    pooled = call_on_stream(as_gpu(like.memory), like.stream, open_cupy().cuda.alloc, like.size_bytes)
+    return Buffer(like.memory, pooled.ptr, like.shape, like.dtype, pooled, stream=like.stream)
+
+
+def _issuer(dst: Buffer, src: Buffer) -> Buffer:
+    return dst if dst.memory.is_gpu else src
 
 
 def _transposed(buffer: Buffer, axes: list[int]) -> Buffer:
     shape, strides = (tuple(values[axis] for axis in axes) for values in (buffer.shape, buffer.strides_bytes))
-    return replace(buffer, shape=shape, strides=strides)
-
-
-def _temporary(like: Buffer) -> Buffer:
-    if not (like.memory.is_gpu and has_cupy()):
-        return new_buffer(like.memory, like.shape, like.dtype, like.stream)
-    with cupy_on(as_gpu(like.memory), like.stream) as cupy:
-        pooled = cupy.cuda.alloc(like.size_bytes)
-    return replace(like, address=pooled.ptr, owner=pooled, strides=None, readonly=False)
-
-
-def _copy_with_cupy(dst: Buffer, src: Buffer) -> None:
-    """Elements are read as unsigned words, since CuPy has no kernels for structs."""
-    item_bytes = dst.dtype.itemsize
-    word_bytes = math.gcd(
-        _WIDEST_WORD_BYTES, item_bytes, dst.address, src.address, *dst.strides_bytes, *src.strides_bytes
-    )
-    shape, word = (*dst.shape, item_bytes // word_bytes), np.dtype(f"u{word_bytes}")
-    dst, src = (
-        Buffer(end.memory, end.address, shape, word, None, (*end.strides_bytes, word_bytes), end.stream)
-        for end in (dst, src)
-    )
-    with cupy_on(as_gpu(dst.memory), dst.stream):
-        as_cupy(dst)[...] = as_cupy(src)
-
-
-def _copy_by_rows(dst: Buffer, src: Buffer) -> None:
-    """Without CuPy: one pitched copy along the longest axis, for each index of the others."""
-    width_bytes, axes = dst.dtype.itemsize, list(zip(dst.shape, dst.strides_bytes, src.strides_bytes, strict=True))
-    while axes and axes[-1][1:] == (width_bytes, width_bytes):
-        width_bytes *= axes.pop()[0]
-    axes.append((1, width_bytes, width_bytes))
-    rows = max(axis for axis in axes if all(width_bytes <= pitch <= _LARGEST_PITCH_BYTES for pitch in axis[1:]))
-    axes.remove(rows)
-    for index in np.ndindex(*(axis[0] for axis in axes)):
-        dst_offset, src_offset = (sum(at * axis[end] for at, axis in zip(index, axes, strict=True)) for end in (1, 2))
-        addresses = dst.address + dst_offset, src.address + src_offset
-        as_gpu(dst.memory).copy_2d(*addresses, rows[1:], width_bytes, rows[0], dst.stream)
+    return buffer.view(buffer.address, shape, buffer.dtype, strides)

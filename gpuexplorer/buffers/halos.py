@@ -1,93 +1,162 @@
-"""Exchanging halos with blocks of this process and of other ranks."""
+"""Exchanging halos with blocks of this process and of other ranks. Each exchange is planned once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from gpuexplorer.buffers.arrays import packed_like
-from gpuexplorer.buffers.cells import slab
 from gpuexplorer.buffers.communication import CommunicationBuffer
-from gpuexplorer.buffers.copying import copy_buffer
-from gpuexplorer.buffers.layout import Layout
-from gpuexplorer.buffers.rules import HasProtocol
+from gpuexplorer.buffers.copying import Work, in_turn, packed_like, prepared_copy
+from gpuexplorer.buffers.grid import Grid, Plans
+from gpuexplorer.buffers.layout import SIDES, Layout
+from gpuexplorer.buffers.messages import PendingMessage, Request
+from gpuexplorer.buffers.ordering import run_in_order
+from gpuexplorer.buffers.rules import HasProtocol, protocol_name
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.protocols import MPI_PROTOCOLS, Protocol
 from gpuexplorer.runtime.buffer import Buffer
+from gpuexplorer.runtime.devices import as_gpu
 
-OPPOSITE = {"lower": "upper", "upper": "lower"}
+Neighbour = Grid | int | None
+Envelope = tuple[str | HasProtocol | None, Any, int]  # the protocol, the communicator and the tag
 
-
-class Grid(NamedTuple):
-    layout: Layout
-    storage: Buffer
-
-    def slabs(self, dim: int, side: str, *, halo: bool) -> list[Buffer]:
-        return [slab(self.layout, region, dim, side, halo=halo) for region in self.layout.regions(self.storage)]
+_OPPOSITE = {"lower": "upper", "upper": "lower"}
+_DONE = Request(None, [])
 
 
-def require_neighbours(own: Layout, other: Layout, dim: int) -> None:
+class HaloExchanges:
+    """A block's plans, and its message buffers, which outlast a change of plan because pinning is slow."""
+
+    def __init__(self) -> None:
+        self._plans = Plans()
+        self._buffers: dict[tuple[int, str], tuple[object, CommunicationBuffer, CommunicationBuffer]] = {}
+        self._requests = [_DONE] * 3  # by dimension
+
+    def start(self, grid: Grid, dim: int, lower: Neighbour, upper: Neighbour, envelope: Envelope) -> Request:
+        if not self._requests[grid.layout.checked_dim(dim)].done:
+            self.require_idle()
+        key = dim, (lower.serial,) if type(lower) is Grid else lower, (upper.serial,) if type(upper) is Grid else upper
+        planned = self._plans.get(key)
+        if planned is None or planned[0] != envelope:
+            planned = self._plans.add(key, lambda: (envelope, self._plan(grid, dim, lower, upper, envelope)))
+        request: Request = planned[1]()
+        self._requests[dim] = request
+        return request
+
+    def require_idle(self) -> None:
+        if busy := [dim for dim, request in enumerate(self._requests) if not request.done]:
+            raise ExplorerError(f"A halo exchange along dimension {busy[0]} is in flight. Wait for it first.")
+
+    def close(self) -> None:
+        for request in self._requests:
+            request.cancel()
+        self._plans.clear()
+        self._buffers.clear()
+
+    def _plan(
+        self, grid: Grid, dim: int, lower: Neighbour, upper: Neighbour, envelope: Envelope
+    ) -> Callable[[], Request]:
+        protocol, _, tag = envelope
+        if protocol is not None:
+            protocol_name(protocol, (*MPI_PROTOCOLS, Protocol.HOST), "A halo exchange")
+        neighbours = dict(zip(SIDES, (lower, upper), strict=True))
+        local = _local_copies(grid, dim, {side: each for side, each in neighbours.items() if isinstance(each, Grid)})
+        packs, receives, sends, unpacks, comm = [], [], [], [], None
+        for side, rank in neighbours.items():
+            if not isinstance(rank, int):
+                continue
+            edges, halos = (_slabs(grid.layout, grid.storage, dim, side, halo=halo) for halo in (False, True))
+            outbox, inbox = self._message_buffers(dim, side, edges, envelope)
+            # Messages are tagged by their direction, since both neighbours may be one rank.
+            send = outbox._sending(rank, tag + (side == "upper"), None)
+            receive = inbox._receiving(rank, tag + (side == "lower"), None)
+            if rank >= 0:  # not PROC_NULL, at the end of a grid that does not wrap
+                packs += [prepared_copy(packed, edge) for edge, packed in _packing(edges, outbox)]
+                unpacks += [prepared_copy(halo, packed) for halo, packed in _packing(halos, inbox)]
+                receives.append(receive.irecv)
+                sends.append(send.isend)
+                comm = outbox._communicator
+        storage, posts = grid.storage, receives + sends
+        before = local + _queued(storage, packs)
+        if posts and storage.memory.is_gpu:
+            before.append(storage.synchronize)  # which also ends the last exchange's reading of the inboxes
+        unpack = in_turn(_queued(storage, unpacks))
+
+        def start() -> Request:
+            for step in before:
+                step()
+            pieces: list[PendingMessage] = []
+            for post in posts:
+                pieces += post()
+            if not pieces:
+                return _DONE
+            pieces[-1] = pieces[-1][0], None, unpack
+            return Request(comm, pieces, (posts, storage))
+
+        return start
+
+    def _message_buffers(
+        self, dim: int, side: str, slabs: list[Buffer], envelope: Envelope
+    ) -> tuple[CommunicationBuffer, CommunicationBuffer]:
+        protocol, comm, _ = envelope
+        route = getattr(protocol, "protocol", protocol), getattr(protocol, "chunk_bytes", None), comm
+        if (dim, side) not in self._buffers or self._buffers[dim, side][0] != route:
+            size_bytes, memory, stream = sum(view.size_bytes for view in slabs), slabs[0].memory, slabs[0].stream
+            make = partial(CommunicationBuffer, size_bytes, protocol, device=memory.id, comm=comm, stream=stream)
+            self._buffers[dim, side] = route, make(), make()
+        return self._buffers[dim, side][1:]
+
+
+def _local_copies(own: Grid, dim: int, neighbours: dict[str, Grid]) -> list[Work]:
+    """The steps that fill both halos of each face shared with a block."""
+    here, steps = own.borrowed, []
+    if own in neighbours.values():  # periodic: one copy fills both halos
+        halos, edges = (
+            map(_stacked, *(_slabs(own.layout, here, dim, side, halo=halo) for side in sides))
+            for halo, sides in ((True, SIDES), (False, SIDES[::-1]))
+        )
+        steps += _queued(here, list(map(prepared_copy, halos, edges)))
+    for side, other in neighbours.items():
+        if other is own:
+            continue
+        _require_neighbours(own.layout, other.layout, dim)
+        there, beside = other.borrowed, other.storage.memory is here.memory
+        ends = (
+            (own.layout, here, dim, side),
+            (other.layout, replace(there, stream=here.stream) if beside else there, dim, _OPPOSITE[side]),
+        )
+        copies = [
+            prepared_copy(halo, edge)
+            for into, out_of in (ends, ends[::-1])
+            for halo, edge in zip(_slabs(*into, halo=True), _slabs(*out_of, halo=False), strict=True)
+        ]
+        steps += (
+            _queued(here, copies, there) if beside else [*_queued(here, copies), here.synchronize, there.synchronize]
+        )
+    return steps
+
+
+def _queued(storage: Buffer, copies: list[Work], *operands: Buffer) -> list[Work]:
+    if not (copies and storage.memory.is_gpu):
+        return copies
+    return [partial(run_in_order, as_gpu(storage.memory), storage.stream, operands, in_turn(copies))]
+
+
+def _slabs(layout: Layout, storage: Buffer, dim: int, side: str, *, halo: bool) -> list[Buffer]:
+    return [layout.slab(region, dim, side, halo=halo) for region in layout.regions(storage)]
+
+
+def _stacked(first: Buffer, second: Buffer) -> Buffer:
+    strides = second.address - first.address, *first.strides_bytes
+    return first.view(first.address, (2, *first.shape), first.dtype, strides)
+
+
+def _require_neighbours(own: Layout, other: Layout, dim: int) -> None:
     def face(layout: Layout) -> Layout:
         return replace(layout, sizes=(*layout.sizes[:dim], 0, *layout.sizes[dim + 1 :]))
 
     if len(own.sizes) != len(other.sizes) or face(own) != face(other):
         raise ExplorerError(f"Neighbours may differ only in their size along dimension {dim}: {own} is not {other}.")
-
-
-def swap_locally(own: Grid, other: Grid, dim: int, side: str) -> None:
-    """Fill both halos of the face at `side` of `own`."""
-    halos = own.slabs(dim, side, halo=True) + other.slabs(dim, OPPOSITE[side], halo=True)
-    edges = other.slabs(dim, OPPOSITE[side], halo=False) + own.slabs(dim, side, halo=False)
-    for halo, edge in zip(halos, edges, strict=True):
-        copy_buffer(halo, edge)
-
-
-class HaloBuffers:
-    """A block's message buffers, kept from one exchange to the next because pinning is slow."""
-
-    def __init__(self) -> None:
-        self._buffers: dict[tuple[object, ...], CommunicationBuffer] = {}
-        self._route: tuple[object, ...] = ()
-
-    def swap(
-        self, grid: Grid, dim: int, ranks: dict[str, int], protocol: str | HasProtocol | None, comm: Any, tag: int
-    ) -> None:
-        """Messages are tagged by their direction, since both neighbours may be one rank."""
-        route = getattr(protocol, "protocol", protocol), getattr(protocol, "chunk_bytes", None), comm
-        if route != self._route:
-            self.close()
-            self._route = route
-        arriving, requests = [], []
-        try:
-            for side, rank in ranks.items():
-                edges, halos = (grid.slabs(dim, side, halo=halo) for halo in (False, True))
-                outbox, inbox = (self._message_buffer((dim, side, way), edges, protocol, comm) for way in ("out", "in"))
-                for edge, packed in _packing(edges, outbox):
-                    copy_buffer(packed, edge)
-                requests.append(inbox.irecv(rank, tag + (side == "lower")))
-                requests.append(outbox.isend(rank, tag + (side == "upper")))
-                if rank >= 0:  # not PROC_NULL, at the end of a grid that does not wrap
-                    arriving.append((halos, inbox))
-            for request in requests:
-                request.wait()
-        except ExplorerError:
-            for request in requests[::2]:
-                request.cancel()
-            self._buffers.clear()
-            raise
-        for halos, inbox in arriving:
-            for halo, packed in _packing(halos, inbox):
-                copy_buffer(halo, packed)
-
-    def close(self) -> None:
-        while self._buffers:
-            self._buffers.popitem()[1].close()
-
-    def _message_buffer(
-        self, key: tuple[object, ...], slabs: list[Buffer], protocol: Any, comm: Any
-    ) -> CommunicationBuffer:
-        if key not in self._buffers:
-            size_bytes = sum(view.size_bytes for view in slabs)
-            self._buffers[key] = CommunicationBuffer(size_bytes, protocol, device=slabs[0].memory.id, comm=comm)
-        return self._buffers[key]
 
 
 def _packing(slabs: list[Buffer], buffer: CommunicationBuffer) -> Iterator[tuple[Buffer, Buffer]]:

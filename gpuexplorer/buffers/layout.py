@@ -12,11 +12,12 @@ from gpuexplorer.runtime.buffer import Buffer, dense_strides
 from gpuexplorer.runtime.bump_allocator import round_up
 
 LAYOUTS = ("contiguous", "strided")
+SIDES = ("lower", "upper")
 
 
 @dataclass(frozen=True)
 class Layout:
-    sizes: tuple[int, ...]
+    sizes: tuple[int, ...]  # none, in a block that is sized later
     padding: int
     dtype: np.dtype[Any]
     kind: str
@@ -25,14 +26,14 @@ class Layout:
     def checked(cls, sizes: tuple[Any, ...], padding: int, dtype: Any, kind: str) -> "Layout":
         if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
             sizes = tuple(sizes[0])
-        if not 1 <= len(sizes) <= 3:
+        if len(sizes) > 3:
             raise ExplorerError(f"A block has 1 to 3 dimensions, not {len(sizes)}.")
         if kind not in LAYOUTS:
             raise unknown_name("layout", kind, LAYOUTS)
         return cls(tuple(whole(size, "A size") for size in sizes), whole(padding, "padding"), plain_dtype(dtype), kind)
 
     def __str__(self) -> str:
-        return f"{' x '.join(map(str, self.sizes))} of {self.dtype}, padding {self.padding}, {self.kind}"
+        return f"{' x '.join(map(str, self.sizes)) or 'no size'} of {self.dtype}, padding {self.padding}, {self.kind}"
 
     @property
     def pitches(self) -> tuple[int, ...]:
@@ -45,6 +46,8 @@ class Layout:
 
     @property
     def size_bytes(self) -> int:
+        if not self.sizes:
+            return 0
         if self.kind == "contiguous":
             return math.prod(self.pitches) * self.dtype.itemsize
         last = self.fields[-1]
@@ -63,13 +66,29 @@ class Layout:
             cells = (scalar_bytes, *dense_strides(self.pitches[::-1], element.itemsize)[::-1][1:])
             components = dense_strides(element.shape, scalar_bytes * self.pitches[0])
         shape, strides = self.pitches + element.shape, cells + components
-        return replace(storage, address=storage.address + offset, shape=shape, strides=strides, dtype=element.base)
+        return storage.view(storage.address + offset, shape, element.base, strides)
 
     def regions(self, storage: Buffer) -> list[Buffer]:
         """Views that together hold every field, as few as can be."""
         if self.kind == "strided":
             return [self.field(storage, name) for name in self.fields]
         return [replace(self, dtype=np.dtype(f"V{self.dtype.itemsize}")).field(storage, None)]
+
+    def slab(self, view: Buffer, dim: int, side: str, *, halo: bool) -> Buffer:
+        """The halo on one side, or the interior layers next to it, across the whole of the other dimensions."""
+        if side not in SIDES:
+            raise unknown_name("side", side, SIDES)
+        size, width = self.sizes[self.checked_dim(dim)], self.padding
+        if not halo and size < width:
+            raise ExplorerError(f"Dimension {dim} has {size} cells, too few to fill a halo of {width}.")
+        start = (0 if halo else width) if side == "lower" else (size + width if halo else size)
+        return view[(*[slice(None)] * dim, slice(start, start + width))]
+
+    def checked_dim(self, dim: int) -> int:
+        return whole(dim, "dim", 0, len(self.sizes) - 1)
+
+    def checked_offset(self, offset: int) -> int:
+        return whole(offset, f"With padding {self.padding}, an offset", -self.padding, self.padding)
 
     def _type_of(self, name: str | None) -> np.dtype[Any]:
         return self.dtype[name] if name else self.dtype

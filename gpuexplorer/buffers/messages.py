@@ -1,36 +1,36 @@
 """MPI messages over plain addresses, and their requests."""
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError
 from gpuexplorer.drivers.mpi import OVERRIDE, checked_communicator, cuda_support, open_mpi
 
+if TYPE_CHECKING:
+    from gpuexplorer.drivers.device import Device
+
 _LARGEST_MPI3_COUNT = (1 << 31) - 1
 _ADVICE = "Both ranks need the same size and, if either is pipelined, the same protocol and chunk_bytes."
 
-
-class PendingMessage(NamedTuple):
-    """One MPI request, and what follows it."""
-
-    request: Any
-    expected_bytes: int | None = None  # of a receive
-    then: Callable[[], object] | None = None
+# An MPI request, the size that a receive must have, and what follows it. A plain tuple is the quickest to make.
+PendingMessage = tuple[Any, int | None, Callable[[], object] | None]
 
 
 class Communicator:
     """A communicator that sends and receives exact numbers of bytes."""
 
-    def __init__(self, comm: Any, gpu: AbstractContextManager[None] | None = None) -> None:
+    def __init__(self, comm: Any, gpu: "Device | None" = None) -> None:
         """`gpu` is current during every call, which UCX needs to handle its pointers."""
-        self.current = gpu or nullcontext()
-        self.mpi = open_mpi()
+        self.gpu, self.mpi = gpu, open_mpi()
         self.handle = checked_communicator(comm)
         self.size: int = self.handle.remote_size if self.handle.is_inter else self.handle.size
         self.status = self.mpi.Status()
         self._largest_tag = self.mpi.COMM_WORLD.Get_attr(self.mpi.TAG_UB)
+        self.send, self.recv, self.isend, self.irecv = (
+            partial(gpu.call_as_current, call) if gpu else call
+            for call in (self.handle.Send, self.handle.Recv, self.handle.Isend, self.handle.Irecv)
+        )
 
     def check(self, peer: int, tag: int, *, wildcards: bool) -> None:
         if not (0 <= peer < self.size or peer == self.mpi.PROC_NULL or (wildcards and peer == self.mpi.ANY_SOURCE)):
@@ -40,39 +40,18 @@ class Communicator:
         if not (0 <= tag <= self._largest_tag or (wildcards and tag == self.mpi.ANY_TAG)):
             raise ExplorerError(f"The tag must be from 0 to {self._largest_tag} here, not {tag}.")
 
-    def send(self, address: int, size_bytes: int, dest: int, tag: int) -> None:
-        with self.current:
-            self.handle.Send(self.message(address, size_bytes), dest, tag)
-
-    def recv(self, address: int, size_bytes: int, source: int, tag: int) -> None:
-        with self.current:
-            self.receiving(size_bytes, self.handle.Recv, self.message(address, size_bytes), source, tag)
-
-    def isend(self, address: int, size_bytes: int, dest: int, tag: int) -> PendingMessage:
-        with self.current:
-            return PendingMessage(self.handle.Isend(self.message(address, size_bytes), dest, tag))
-
-    def irecv(self, address: int, size_bytes: int, source: int, tag: int) -> PendingMessage:
-        with self.current:
-            return PendingMessage(self.handle.Irecv(self.message(address, size_bytes), source, tag), size_bytes)
-
     def next_size_bytes(self, source: int, tag: int) -> int:
         """Wait for a message that no receive has matched, and leave it where it is."""
         self.handle.Probe(source, tag, self.status)
-        return int(self.status.Get_count(self.mpi.BYTE))
+        return int(self.status.count)
 
-    def receiving(self, size_bytes: int, operation: Callable[..., bool | None], *arguments: object) -> bool:
-        """Run an MPI call that may complete a receive, say whether it did, and insist on the size."""
-        try:
-            if operation(*arguments, self.status) is False:
-                return False
-        except self.mpi.Exception as error:
-            if error.Get_error_class() != self.mpi.ERR_TRUNCATE:
-                raise
-            raise ExplorerError(f"More than the expected {size_bytes} bytes arrived. {_ADVICE}") from error
-        if (count := self.status.Get_count(self.mpi.BYTE)) != size_bytes:
-            raise ExplorerError(f"{count} bytes arrived from rank {self.status.source}, not {size_bytes}. {_ADVICE}")
-        return True
+    def size_error(self, size_bytes: int, error: Any = None) -> Exception:
+        """What to raise for a receive that failed, or whose status has another size."""
+        if error is None:
+            count = self.status.count
+            return ExplorerError(f"{count} bytes arrived from rank {self.status.source}, not {size_bytes}. {_ADVICE}")
+        truncated = error.Get_error_class() == self.mpi.ERR_TRUNCATE
+        return ExplorerError(f"More than the expected {size_bytes} bytes arrived. {_ADVICE}") if truncated else error
 
     def message(self, address: int, size_bytes: int) -> Any:
         if size_bytes > _LARGEST_MPI3_COUNT and self.mpi.Get_version() < (4, 0):
@@ -83,65 +62,80 @@ class Communicator:
 class Request:
     """A send or receive in flight. A receive's data is in place once `wait` returns or `test` is true."""
 
-    def __init__(
-        self, comm: Communicator, pieces: Iterable[PendingMessage], finish: Callable[[], object], held: object
-    ) -> None:
-        self._communicator, self._pieces, self._held = comm, deque(pieces), held
-        self._finish: Callable[[], object] | None = finish
-        _IN_FLIGHT.add(self)
+    __slots__ = ("_communicator", "_finish", "_held", "_pieces", "done")
 
-    @property
-    def done(self) -> bool:
-        return self._finish is None
+    def __init__(
+        self,
+        comm: Communicator | None,
+        pieces: list[PendingMessage],
+        held: object = None,
+        finish: Callable[[], object] | None = None,
+    ) -> None:
+        """`finish` is called however the request ends. With no pieces, it is done already and needs no `comm`."""
+        self._communicator: Any = comm
+        self._pieces, self._held, self._finish, self.done = pieces, held, finish, not pieces
+        if pieces:
+            _IN_FLIGHT.add(self)
 
     def wait(self) -> None:
-        with self._communicator.current:
-            self._advance(block=True)
+        if not self.done:
+            if gpu := self._communicator.gpu:
+                gpu.call_as_current(self._advance, True)
+            else:
+                self._advance(True)
 
     def test(self) -> bool:
-        with self._communicator.current:
-            return self._advance(block=False)
+        self._with_gpu_current(partial(self._advance, False))
+        return self.done
 
     def cancel(self) -> None:
         """Withdraw a receive that no message has matched. A send cannot be withdrawn, and is waited for."""
-        with self._communicator.current:
-            self._withdraw()
+        self._with_gpu_current(self._withdraw)
+
+    def _with_gpu_current(self, step: Callable[[], None]) -> None:
+        if not self.done:
+            gpu.call_as_current(step) if (gpu := self._communicator.gpu) else step()
 
     def _withdraw(self) -> None:
-        for piece in self._pieces:
-            if piece.request and piece.expected_bytes is not None:
-                piece.request.Cancel()
+        for request, expected_bytes, _ in self._pieces:
+            if request and expected_bytes is not None:
+                request.Cancel()
         while self._pieces:
             try:
-                self._pieces.popleft().request.Wait()
+                self._pieces.pop(0)[0].Wait()
             except self._communicator.mpi.Exception:
                 continue  # a truncated message that is no longer wanted
         self._end()
 
-    def _advance(self, *, block: bool) -> bool:
-        while self._pieces:
-            request, expected_bytes, then = self._pieces[0]
-            operation = request.Wait if block else request.Test
+    def _advance(self, block: bool) -> None:
+        comm, pieces = self._communicator, self._pieces
+        status = comm.status
+        while pieces:
+            request, expected_bytes, then = pieces[0]
             try:
-                complete = (
-                    operation() if expected_bytes is None else self._communicator.receiving(expected_bytes, operation)
-                )
-            except ExplorerError:
-                self._pieces.popleft()
-                self._withdraw()
-                raise
-            if complete is False:
-                return False
-            self._pieces.popleft()
+                if block:
+                    request.Wait(status)
+                elif not request.Test(status):
+                    return
+            except comm.mpi.Exception as error:
+                raise self._failed(comm.size_error(expected_bytes, error)) from None
+            if expected_bytes is not None and status.count != expected_bytes:
+                raise self._failed(comm.size_error(expected_bytes))
+            del pieces[0]
             if then:
                 then()
         self._end()
-        return True
+
+    def _failed(self, error: Exception) -> Exception:
+        del self._pieces[0]
+        self._withdraw()
+        return error
 
     def _end(self) -> None:
         if self._finish:
             self._finish()
         self._finish = self._held = None
+        self.done = True
         _IN_FLIGHT.discard(self)
 
 

@@ -56,7 +56,7 @@ class Pipeline:
             for host, _, size in chunks:
                 copies.finish_oldest()
                 # Posted before the last one ends, so that the receiver never waits for this rank.
-                sends.append(self._request(comm, [comm.isend(host, size, dest, tag)]))
+                sends.append(self._request(comm, [_sending(comm, host, size, dest, tag)]))
                 if len(sends) > 1:
                     sends.popleft().wait()
                     if waiting:
@@ -73,7 +73,11 @@ class Pipeline:
                         copies.finish_oldest()
                     # If the sender's message ends here, an early receive would take a part of its next one.
                     goes_on = size == self._chunk_bytes and comm.next_size_bytes(source, tag) == size
-                    piece = comm.irecv(host, size, source, tag)._replace(then=partial(copies.start, home, host, size))
+                    piece = (
+                        comm.irecv(comm.message(host, size), source, tag),
+                        size,
+                        partial(copies.start, home, host, size),
+                    )
                     arriving.append(self._request(comm, [piece]))
                     while len(arriving) > (1 if goes_on else 0):
                         arriving[0].wait()
@@ -82,7 +86,7 @@ class Pipeline:
                 for request in arriving:
                     request.cancel()
 
-    def isend(self, comm: Communicator, data: Buffer, dest: int, tag: int) -> Request:
+    def isend(self, comm: Communicator, data: Buffer, dest: int, tag: int) -> list[PendingMessage]:
         """Every chunk is with MPI on return, so no peer waits on this rank's next call."""
         chunks = self._chunks(data, len(self._offsets))
         pieces = []
@@ -91,18 +95,19 @@ class Pipeline:
                 copies.start(*chunk)
             for host, _, size in chunks:
                 copies.finish_oldest()
-                pieces.append(comm.isend(host, size, dest, tag))
-        return self._request(comm, pieces)
+                pieces.append(_sending(comm, host, size, dest, tag))
+        return pieces
 
-    def irecv(self, comm: Communicator, out: Buffer, source: int, tag: int) -> Request:
+    def irecv(self, comm: Communicator, out: Buffer, source: int, tag: int) -> list[PendingMessage]:
+        """A chunk's copy is queued on the stream of `out` when it arrives."""
         pieces: list[PendingMessage] = []
         for host, home, size in self._chunks(out, len(self._offsets)):
             then = partial(out.memory.copy, home, host, size, out.stream) if size else None
-            pieces.append(comm.irecv(host, size, source, tag)._replace(then=then))
-        return Request(comm, pieces, out.synchronize, (self._staging, out))
+            pieces.append((comm.irecv(comm.message(host, size), source, tag), size, then))
+        return pieces
 
     def _request(self, comm: Communicator, pieces: list[PendingMessage]) -> Request:
-        return Request(comm, pieces, lambda: None, self._staging)
+        return Request(comm, pieces, self._staging)
 
     def _chunks(self, view: Buffer, slots: int) -> list[tuple[int, int, int]]:
         """Each chunk's staging address, its address in the buffer, and its size."""
@@ -114,3 +119,7 @@ class Pipeline:
             (host + offset % ring_bytes, view.address + offset, min(self._chunk_bytes, self._size_bytes - offset))
             for offset in self._offsets
         ]
+
+
+def _sending(comm: Communicator, address: int, size_bytes: int, dest: int, tag: int) -> PendingMessage:
+    return comm.isend(comm.message(address, size_bytes), dest, tag), None, None

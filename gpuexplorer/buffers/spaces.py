@@ -1,12 +1,15 @@
 """Running any MPI call on buffers in whichever memory suits it, after XGC's wrapper."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from gpuexplorer.buffers.arrays import array_of
-from gpuexplorer.buffers.copying import copy_bytes
-from gpuexplorer.buffers.interop import as_dense_buffer
+from gpuexplorer.buffers.copying import Work, prepared_copy_bytes
+from gpuexplorer.buffers.interop import as_buffer, as_dense_buffer, recogniser
 from gpuexplorer.buffers.messages import require_gpu_pointers
 from gpuexplorer.buffers.rules import HasProtocol, Space, protocol_name
 from gpuexplorer.buffers.space_plan import OPTIONS, SpacePlan, plan_spaces
@@ -18,7 +21,23 @@ from gpuexplorer.runtime.devices import Memory, as_gpu, has_gpu, open_gpu
 from gpuexplorer.runtime.host import HOST
 from gpuexplorer.runtime.ownership import Owner
 
+if TYPE_CHECKING:
+    from gpuexplorer.drivers.device import Device
+
 Result = TypeVar("Result")
+Arguments = Callable[[Any, Any], Sequence[Any]]
+
+
+@dataclass(slots=True)
+class _PreparedCall:
+    """A call that was checked and planned for two arrays, and is repeated while the same ones come."""
+
+    is_send: Any  # a recogniser, or None
+    is_recv: Any
+    before: list[Work]
+    arguments: Arguments
+    gpu: "Device | None"  # UCX needs a current context to handle a GPU's pointer
+    after: list[Work]
 
 
 class SpaceWrapper(Owner):
@@ -35,6 +54,7 @@ class SpaceWrapper(Owner):
         self._option = None if option is None else protocol_name(option, fitting, "A SpaceWrapper")
         self._in_place, self._fills_recv = in_place, fills_recv
         self._mirrors: dict[tuple[str, Memory], Buffer] = {}
+        self._last_call: _PreparedCall | None = None
 
     def plan(self, send: Any, recv: Any = None) -> SpacePlan:
         """What `call` would do with these buffers."""
@@ -45,30 +65,43 @@ class SpaceWrapper(Owner):
 
         If it returns a request, that is waited for.
         """
-        views = self._views(send, recv)
-        plan, mpi = self._plan(views), open_mpi()
+        last = self._last_call
+        if not (last and last.is_send(send) and last.is_recv(recv)):
+            self._last_call = None  # its mirrors may be replaced
+            views = self._views(send, recv)  # these hold whatever an array exports for this one call
+            last = self._prepare(send, recv, views)
+            self._last_call = last if last.is_send and last.is_recv else None
+        for step in last.before:
+            step()
+        arguments = last.arguments(send, recv)
+        result = (
+            last.gpu.call_as_current(_complete, mpi_call, arguments) if last.gpu else _complete(mpi_call, arguments)
+        )
+        for step in last.after:
+            step()
+        return result
+
+    def close(self) -> None:
+        self._mirrors.clear()
+        self._last_call = None
+
+    def _prepare(self, send: Any, recv: Any, views: dict[str, Buffer]) -> _PreparedCall:
+        open_mpi()  # a site's MPI is chosen before the call can import mpi4py
+        plan = self._plan(views)
+        recognisers = recogniser(send, views["send"]), recogniser(recv, views.get("recv", views["send"]))
         gpus = [view.memory for view in views.values() if view.memory.is_gpu]
         for name in plan.mirrors:
             original = views[name.removesuffix("_mirror")]
             home = original.memory if plan.space == "host" else gpus[0] if gpus else open_gpu(None)
             views[name] = self._mirror(name, plan.space, home, original)
-        for copy in plan.before:
-            copy_bytes(views[copy.dst], views[copy.src])
-        for name in set(plan.arguments) & views.keys():
-            views[name].synchronize()  # MPI knows nothing of streams
-        passed = [views[name].memory for name in plan.arguments if name in views and views[name].memory.is_gpu]
-        with as_gpu(passed[0]) if passed else nullcontext():  # UCX needs a current context to handle a GPU's pointer
-            arguments = (mpi.IN_PLACE if name == "in_place" else array_of(views[name]) for name in plan.arguments)
-            result = mpi_call(*arguments)
-            for request in result if isinstance(result, list | tuple) else [result]:
-                if isinstance(request, mpi.Request):
-                    request.Wait()
-        for copy in plan.after:
-            copy_bytes(views[copy.dst], views[copy.src])
-        return result
-
-    def close(self) -> None:
-        self._mirrors.clear()
+        before, after = (
+            [prepared_copy_bytes(views[copy.dst], views[copy.src]) for copy in copies]
+            for copies in (plan.before, plan.after)
+        )
+        passed = [views[name] for name in plan.arguments if name in views and views[name].memory.is_gpu]
+        before += [partial(view.memory.synchronize, view.stream) for view in passed]  # MPI knows nothing of streams
+        gpu = as_gpu(passed[0].memory) if passed else None
+        return _PreparedCall(*recognisers, before, _arguments(plan, views, send, recv), gpu, after)
 
     def _views(self, send: Any, recv: Any) -> dict[str, Buffer]:
         sent = as_dense_buffer(send, "send", writing=recv is None)
@@ -111,3 +144,27 @@ class SpaceWrapper(Owner):
                 new_pinned(gpu, original.size_bytes) if on_host else new_buffer(gpu, original.shape, original.dtype)
             )
         return self._mirrors[key].like(original)
+
+
+def _arguments(plan: SpacePlan, views: dict[str, Buffer], send: Any, recv: Any) -> Arguments:
+    """A function of the caller's arrays, which gives the call's arguments and keeps only the mirrors alive."""
+    if plan.arguments == ("send", "recv") and type(send) is type(recv) is np.ndarray:
+        return lambda send, recv: (send, recv)
+    fixed = {name: array_of(views[name]) for name in plan.mirrors} | {"in_place": open_mpi().IN_PLACE}
+
+    def arguments(send: Any, recv: Any) -> list[Any]:
+        return [fixed[name] if name in fixed else _passed(send if name == "send" else recv) for name in plan.arguments]
+
+    return arguments
+
+
+def _passed(array: Any) -> Any:
+    return array if type(array) is np.ndarray else array_of(as_buffer(array))
+
+
+def _complete(mpi_call: Callable[..., Result], arguments: Sequence[Any]) -> Result:
+    if (result := mpi_call(*arguments)) is not None:
+        for request in result if isinstance(result, list | tuple) else [result]:
+            if isinstance(request, open_mpi().Request):
+                request.Wait()
+    return result

@@ -1,16 +1,18 @@
 """CuPy, which does the array work on a GPU. It is slow to import, so nothing loads it before it is needed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuexplorer.drivers.errors import INSTALL_ADVICE, UnavailableError
 from gpuexplorer.drivers.vendor_errors import calling
 
 if TYPE_CHECKING:
     from gpuexplorer.drivers.device import Device
+
+T = TypeVar("T")
 
 
 def open_cupy() -> Any:
@@ -29,11 +31,14 @@ def has_cupy() -> bool:
     return False
 
 
-@contextmanager
-def cupy_on(gpu: "Device", stream: int) -> Iterator[Any]:
-    """CuPy, with this GPU and stream current."""
-    with gpu, calling("CuPy"), _external_stream(gpu.id, stream):
-        yield open_cupy()
+def call_on_stream(gpu: "Device", stream: int, function: Callable[..., T], *arguments: object) -> T:
+    """Call into CuPy with this GPU and stream current."""
+
+    def call() -> T:
+        with calling("CuPy"), _external_stream(gpu.id, stream):
+            return function(*arguments)
+
+    return gpu.call_as_current(call)
 
 
 @lru_cache

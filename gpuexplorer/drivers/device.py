@@ -4,13 +4,15 @@ import ctypes
 import uuid
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from cuda.bindings import driver
 
 from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.drivers.nvrtc import cached_cubin
 from gpuexplorer.drivers.virtual_memory import VirtualMemory
+
+T = TypeVar("T")
 
 
 class _Driver(Protocol):
@@ -43,6 +45,13 @@ class Device:
 
     def __exit__(self, *_: object) -> None:
         self._cuda.call("cuCtxPopCurrent")
+
+    def call_as_current(self, function: Callable[..., T], *arguments: object) -> T:
+        """As `with`, but quicker where this GPU is current already."""
+        if int(self._cuda.call("cuCtxGetCurrent")) == int(self._context):
+            return function(*arguments)
+        with self:
+            return function(*arguments)
 
     # These need no context.
 
@@ -116,6 +125,15 @@ class Device:
     def free_pinned(self, address: int) -> None:
         self._call("cuMemFreeHost", address)
 
+    def is_pinned(self, address: int) -> bool:
+        try:
+            self._call("cuMemHostGetFlags", address)
+        except CudaError as error:
+            if error.driver_code == "CUDA_ERROR_INVALID_VALUE":
+                return False
+            raise
+        return True
+
     def ipc_handle(self, address: int) -> bytes:
         """Of a whole allocation, for another process of this node."""
         handle = self._call("cuIpcGetMemHandle", address)
@@ -160,20 +178,16 @@ class Device:
         request.WidthInBytes, request.Height = width_bytes, rows
         self._call("cuMemcpy2DAsync", request, stream)
 
-    def prepared_copy(self, dst: int, src: int, size_bytes: int, stream: int) -> Callable[[], None]:
-        """A function that copies and synchronises, with its arguments converted once."""
+    def prepared_copy(self, dst: int, src: int, size_bytes: int, stream: int, *, wait: bool) -> Callable[[], object]:
+        """A function that queues a copy, with its arguments converted once."""
         call, handle = self._cuda.call, driver.CUstream(stream)
         copy = partial(call, "cuMemcpyAsync", driver.CUdeviceptr(dst), driver.CUdeviceptr(src), size_bytes, handle)
 
-        def run() -> None:
-            if self._is_current():
-                copy()
-                call("cuStreamSynchronize", handle)
-            else:
-                with self:
-                    run()
+        def copy_and_wait() -> None:
+            copy()
+            call("cuStreamSynchronize", handle)
 
-        return run
+        return partial(self.call_as_current, copy_and_wait if wait else copy)
 
     # Streams and events
 
@@ -183,6 +197,9 @@ class Device:
 
     def destroy_stream(self, stream: int) -> None:
         self._call("cuStreamDestroy", stream)
+
+    def is_blocking(self, stream: int) -> bool:
+        return not self._call("cuStreamGetFlags", stream) & driver.CUstream_flags.CU_STREAM_NON_BLOCKING
 
     def synchronize(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
@@ -245,14 +262,8 @@ class Device:
     def _context(self) -> Any:
         return self._cuda.call("cuDevicePrimaryCtxRetain", self.id)
 
-    def _is_current(self) -> bool:
-        return int(self._cuda.call("cuCtxGetCurrent")) == int(self._context)
-
     def _call(self, name: str, *arguments: object) -> Any:
-        if self._is_current():
-            return self._cuda.call(name, *arguments)
-        with self:
-            return self._cuda.call(name, *arguments)
+        return self.call_as_current(self._cuda.call, name, *arguments)
 
 
 def _text(padded: bytes) -> str:

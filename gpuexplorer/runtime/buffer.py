@@ -1,7 +1,7 @@
 """Typed, strided memory on the host or a GPU, and allocating it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,6 +26,9 @@ class Buffer:
     strides: tuple[int, ...] | None = None  # in bytes; None is C-contiguous
     stream: int = DEFAULT_STREAM  # where work on it is queued
     readonly: bool = False
+    asynchronous: bool = False  # a write to it returns once it is queued
+    stream_ordered: bool = True  # whoever else writes or frees it does so in the order of its stream
+    array: Any = field(default=None, init=False, repr=False, compare=False)  # NumPy's or CuPy's, once made
 
     @property
     def size_bytes(self) -> int:
@@ -48,16 +51,40 @@ class Buffer:
     def write(self, content: bytes) -> None:
         self.memory.upload(self.address, content)
 
+    def view(
+        self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None
+    ) -> "Buffer":
+        """Other elements of the same memory."""
+        flags = self.readonly, self.asynchronous, self.stream_ordered
+        return Buffer(self.memory, address, shape, dtype, self.owner, strides, self.stream, *flags)
+
     def like(self, other: "Buffer") -> "Buffer":
         """This dense memory, read with another's shape and type."""
-        return replace(self, shape=other.shape, dtype=other.dtype, strides=None)
+        return self.view(self.address, other.shape, other.dtype, None)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest address, and one past the highest."""
+        if self.strides is None:
+            return self.address, self.address + self.size_bytes
+        low = high = self.address
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += max(size - 1, 0) * stride
+            else:
+                high += max(size - 1, 0) * stride
+        return low, high + self.dtype.itemsize
+
+    def may_overlap(self, other: "Buffer") -> bool:
+        (low, high), (other_low, other_high) = self.bounds, other.bounds
+        return self.memory is other.memory and max(low, other_low) < min(high, other_high)
 
     def __getitem__(self, index: tuple[int | slice, ...] | slice) -> "Buffer":
         try:  # the ellipsis keeps NumPy from reading a single element
             part = self.as_numpy()[(*index, ...) if isinstance(index, tuple) else index]
         except (IndexError, TypeError, ValueError) as error:
             raise OutOfRangeError(f"Cannot index an array of shape {self.shape}: {error}.") from error
-        return replace(self, address=part.ctypes.data, shape=part.shape, strides=part.strides)
+        return self.view(part.ctypes.data, part.shape, self.dtype, part.strides)
 
     def interface(self) -> dict[str, Any]:
         return {

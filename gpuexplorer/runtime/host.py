@@ -4,6 +4,8 @@ import ctypes
 import mmap
 import os
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,11 @@ class Host:
 
     def copy(self, dst: int, src: int, size_bytes: int, stream: int) -> None:
         ctypes.memmove(dst, src, size_bytes)
+
+    def prepared_copy(self, dst: int, src: int, size_bytes: int, stream: int, *, wait: bool) -> Callable[[], object]:
+        """Between memoryviews, which take a fifth of the time of a call through ctypes."""
+        into, content = (memoryview((ctypes.c_char * size_bytes).from_address(at)).cast("B") for at in (dst, src))
+        return partial(into.__setitem__, slice(None), content)
 
     def synchronize(self, stream: int) -> None: ...
 

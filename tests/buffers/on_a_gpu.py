@@ -3,6 +3,7 @@
 import copy
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_array_equal
 from gpuexplorer import ExplorerError
 from gpuexplorer.buffers import (
     Arena,
+    Block,
     CollectiveDeviceBuffer,
     CommunicationBuffer,
     DeviceArray,
@@ -31,6 +33,10 @@ def on_gpu(values, gpu):
     return array
 
 
+def fetched(array):
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
 def random_block(shape, layout, seed=0):
     block, random = HostBlock(*shape, padding=2, dtype=CELL, layout=layout), np.random.default_rng(seed)
     for name in CELL.names:
@@ -40,8 +46,7 @@ def random_block(shape, layout, seed=0):
 
 def assert_same_cells(block, expected):
     for name in CELL.names:
-        cells = block[name].padded
-        assert_array_equal(cells.get() if isinstance(cells, DeviceArray) else cells, expected[name].padded)
+        assert_array_equal(fetched(block[name].padded), expected[name].padded)
 
 
 class GpuTests:
@@ -129,6 +134,66 @@ class GpuTests:
             block.resize(6, 2, padding=2)
             assert block.address == first + 256
             assert_array_equal(block.padded.get(), np.zeros((10, 6)))
+
+    @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16", ("f4", 3)])
+    @pytest.mark.parametrize("shape", [(33, 70), (17, 2, 40)])
+    def test_a_c_ordered_array_is_transposed_into_a_block_and_out(self, gpu, shape, dtype):
+        block = DeviceBlock(*shape, padding=1, dtype=dtype, device=gpu)
+        values = np.random.default_rng(0).integers(1, 200, block.interior.shape).astype(block.interior.dtype)
+        array = on_gpu(values, gpu)
+        block[...] = array
+        array[::-1] = block.interior
+        assert_array_equal(
+            block.padded.get(), np.pad(values, [(1, 1)] * len(shape) + [(0, 0)] * (values.ndim - len(shape)))
+        )
+        assert_array_equal(array.get(), values[::-1])
+
+    def test_a_block_moves_with_its_contents(self, gpu):
+        source = random_block((5, 4), "strided")
+        block = source.as_device(0)
+        with Arena(4096, device=gpu) as arena:
+            block.move_to(gpu, arena=arena)
+            address = block.address
+            block.move_to(gpu)
+            assert (block.device, block.address, arena.used_bytes) == (gpu, address, block.size_bytes)
+        assert_same_cells(block, source)
+
+    def test_a_pair_of_blocks_copies_only_what_is_stale(self, gpu):
+        with Block(3, padding=1, device=gpu) as pair:
+            host = pair.on_host()
+            host[...] = 1
+            device = pair.on_device(read_only=True)
+            assert (device.device, device[0], pair.stale) == (gpu, 1, None)
+            host[0] = 2  # behind its back, so that a needless copy would show
+            assert (pair.on_device()[0], pair.stale) == (1, "host")
+            device[1] = 3
+            assert (list(pair.on_host(read_only=True).interior), pair.stale) == ([1, 3, 1], None)
+            device[2] = 4
+            assert (pair.on_host()[2], pair.stale) == (1, "device")
+            host.resize(5)
+            assert pair.on_device().shape == (5,)
+        with pytest.raises(ExplorerError, match="closed"):
+            pair.on_device()
+
+    @pytest.mark.parametrize("pinned", [False, True])
+    def test_a_staged_buffer_takes_over_host_memory_that_is_pinned(self, gpu, pinned):
+        block = HostBlock(4, pinned=pinned)
+        block[...] = 3
+        with CommunicationBuffer.from_move(block.interior, "copy_to_host", device=gpu) as buffer:
+            assert (buffer.array.ctypes.data == block.address) == pinned
+            assert_array_equal(buffer.convert().get(), [3] * 4)
+
+    def test_a_collective_buffer_is_moved(self, gpu):
+        new = partial(CollectiveDeviceBuffer, device=gpu)
+        with new(comm=thread_group(1)[0]) as target, new("f4", comm=thread_group(1)[0]) as source:
+            for buffer in (target, source):
+                buffer.allocate("single_process", 2)
+            source.array[...], old = 5, target.array
+            target.move_from(source)
+            target.move_from(target)
+            assert (list(target.array.get()), target.array.dtype, source.protocol) == ([5, 5], "f4", "empty")
+            with pytest.raises(ExplorerError, match="deallocated"):
+                old.get()
 
     @pytest.mark.parametrize("protocol", ["single_process", "ipc"])
     @pytest.mark.parametrize("dtype", SUMMABLE)

@@ -4,7 +4,9 @@ import itertools
 import os
 import sys
 import traceback
+import weakref
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -26,6 +28,7 @@ from gpuexplorer.buffers.interop import as_buffer
 from gpuexplorer.buffers.space_plan import OPTIONS
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.drivers.mpi import open_mpi
+from tests.buffers.on_a_gpu import fetched
 
 MPI = open_mpi()
 WORLD = MPI.COMM_WORLD
@@ -44,10 +47,6 @@ def placed(values, device):
     array = DeviceArray(values.shape, values.dtype, device=device)
     array[...] = values
     return array
-
-
-def fetched(array):
-    return array.get() if isinstance(array, DeviceArray) else array
 
 
 def protocols(device):
@@ -207,6 +206,55 @@ def halos(device):
             assert_array_equal(fetched(block["speed"].padded), own)
             assert_array_equal(fetched(block["mass"].padded), own[..., 0])
         grid.Free()
+
+
+def split_halos(device):
+    """Two dimensions in flight, again and again, with tags that change, and faces of several chunks."""
+    for protocol in protocols(device):
+        advice = SimpleNamespace(protocol=protocol, chunk_bytes=CHUNK)
+        with (
+            HostBlock(3, 1500, padding=1)
+            if device == "host"
+            else DeviceBlock(3, 1500, padding=1, device=device) as block
+        ):
+            for step, tag in enumerate((0, 0, 0, 4, 0)):
+                block[...] = 10 * step + RANK
+                options = {"lower": PREVIOUS, "upper": NEXT, "protocol": advice}
+                requests = [block.start_halo_exchange(dim, tag=tag + 2 * dim, **options) for dim in range(2)]
+                block[...] = -1  # too late to be sent
+                for refused in (partial(block.exchange_halos, 0, **options), partial(block.resize, 2, 2)):
+                    with pytest.raises(ExplorerError, match="dimension 0 is in flight"):
+                        refused()
+                requests[1].wait()
+                while not requests[0].test():
+                    os.sched_yield()
+                for halo, rank in (((-1, ...), PREVIOUS), ((3, ...), NEXT), ((..., -1), PREVIOUS), ((..., 1500), NEXT)):
+                    assert_array_equal(fetched(block[halo]), 10 * step + rank)
+            unanswered = block.start_halo_exchange(1, upper=NEXT, tag=99)
+        assert unanswered.done
+        WORLD.Recv(bytearray(40), PREVIOUS, 100)
+
+
+def changing_arrays(device):
+    """A repeated call notices another array, and keeps none alive."""
+    with (
+        CommunicationBuffer(32, device=device) as buffer,
+        SpaceWrapper("always_host") as spaces,
+        CollectiveDeviceBuffer("f8", device=device) as shared,
+    ):
+        shared.allocate("ipc", 4)
+        for step in range(4):
+            array, total = (placed(np.full(4, step + 1.0), device) for _ in range(2))
+            for _ in range(2):
+                buffer.recv(PARTNER, out=total) if RANK % 2 else buffer.send(PARTNER, data=array)
+                spaces.call(WORLD.Allreduce, array, total)
+                shared.put(RANK, total)
+                shared.get(RANK, array)
+                assert_array_equal(fetched(array), SIZE * (step + 1))
+                array[...] = step + 1
+            owners = [weakref.ref(as_buffer(each).owner) for each in (array, total)]
+            del array, total
+            assert [owner() for owner in owners] == [None, None]
 
 
 def _collective(protocol, device):

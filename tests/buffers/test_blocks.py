@@ -5,10 +5,38 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuexplorer import ExplorerError
-from gpuexplorer.buffers import Arena, DeviceBlock, HostBlock
+from gpuexplorer.buffers import Arena, Block, DeviceBlock, HostBlock
+from tests.buffers.block_members import BlockTests
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
 CELL = np.dtype([("mass", "f8"), ("speed", "f4", 3)])
+
+
+@pytest.fixture
+def new_block():
+    return HostBlock
+
+
+class TestOnTheHost(BlockTests):
+    pass
+
+
+def test_the_hosts_half_of_a_pair_needs_no_gpu():
+    with Block(3) as pair:
+        pair.on_host()[...] = 2
+        with pytest.raises(ExplorerError, match="No NVIDIA driver"):
+            pair.on_device()
+        assert list(pair.on_host().interior) == [2, 2, 2]
+
+
+def test_a_planned_exchange_does_not_keep_a_closed_neighbour():
+    with Arena(1000) as arena:
+        block = HostBlock(3, padding=1)
+        with HostBlock(3, padding=1, arena=arena) as neighbour:
+            block.exchange_halos(0, upper=neighbour)
+        arena.reset()
+        with pytest.raises(ExplorerError, match="closed"):
+            block.exchange_halos(0, upper=neighbour)
 
 
 def numbered(*sizes, padding=2):
@@ -133,6 +161,9 @@ def test_an_arena_is_reset_only_when_it_is_empty():
         (lambda: numbered(3, 4).exchange_halos(0, upper=numbered(3, 5)), "may differ only"),
         (lambda: numbered(3).exchange_halos(0, upper=numbered(1)), "too few to fill"),
         (lambda: numbered(3).exchange_halos(0, upper=1, protocol="nccl"), "needs a CollectiveDeviceBuffer"),
+        (lambda: numbered(3).swap(Block(3)), "Cannot swap a HostBlock with a Block"),
+        (lambda: numbered(3).resize_dim(1, 2), "dim must be"),
+        (lambda: HostBlock(3, dtype=CELL)[0:2], "Choose one"),
         (lambda: DeviceBlock(3), "No NVIDIA driver"),
     ],
 )

@@ -29,18 +29,20 @@ def mpi(fake, monkeypatch):
         seen.append(fake.current)
 
     class Request:
-        Wait = Test = Cancel = called
+        Wait, Test, Cancel = called, lambda *_: called() or True, called
 
     class Comm:
         is_inter, size, Send, Recv = False, 2, called, called
         Isend = Irecv = lambda *_: called() or Request()
         Get_attr = staticmethod(lambda _: 32767)
 
-    status = SimpleNamespace(source=1, Get_count=lambda _: 8)
+    status = SimpleNamespace(source=1, count=8)
     module = SimpleNamespace(
         Comm=Comm, Request=Request, COMM_WORLD=Comm(), COMM_NULL=None, Status=lambda: status, seen=seen
     )
-    vars(module).update(TAG_UB=0, BYTE=0, PROC_NULL=-1, Exception=OSError, buffer=SimpleNamespace(fromaddress=max))
+    vars(module).update(
+        TAG_UB=0, BYTE=0, IN_PLACE=0, PROC_NULL=-1, Exception=OSError, buffer=SimpleNamespace(fromaddress=max)
+    )
     for user in (messages, spaces, mpi_driver):
         monkeypatch.setattr(user, "open_mpi", lambda: module)
     monkeypatch.setenv(OVERRIDE, "1")

@@ -1,6 +1,8 @@
 import ctypes
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from gpuexplorer import ExplorerError
 from gpuexplorer.buffers import CollectiveDeviceBuffer, CommunicationBuffer, DeviceArray, DeviceBlock, thread_group
 from gpuexplorer.buffers.interop import as_buffer
 from gpuexplorer.drivers import dlpack
+from tests.buffers.block_members import BlockTests
 from tests.buffers.on_a_gpu import GpuTests, assert_same_cells, on_gpu, random_block
 
 NO_PEERS = {"no_access": [(0, 1), (1, 0)]}
@@ -17,6 +20,69 @@ NO_PEERS = {"no_access": [(0, 1), (1, 0)]}
 
 class TestOnTheFakeGpu(GpuTests):
     pass
+
+
+class TestBlocksOnTheFakeGpu(BlockTests):
+    @pytest.fixture
+    def new_block(self, gpu):
+        return partial(DeviceBlock, device=gpu)
+
+
+@pytest.fixture
+def lone_stream(fake):
+    """A stream that CUDA orders with no other."""
+    return lambda: fake.cuda.devices[0].create_stream(blocking=False)
+
+
+def on_stream(array, stream):
+    return SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__ | {"stream": stream})
+
+
+def test_assignments_and_local_halos_do_not_wait_on_the_host(fake):
+    values = np.arange(12.0).reshape(4, 3)
+    block, other, array = DeviceBlock(4, 3, padding=1), DeviceBlock(4, 3, padding=1), on_gpu(values, 0)
+    fake.calls.clear()
+    block.interior[...] = array
+    other[...] = block.interior
+    block.exchange_halos(0, lower=other, upper=other)
+    block.exchange_halos(1, upper=block)
+    assert not [name for name in fake.calls if "Synchronize" in name]
+    assert_array_equal(block.padded.get(), np.pad(values, 1, "wrap"))
+
+
+@pytest.mark.parametrize("lends_stream", [False, True])
+def test_an_assignment_is_ordered_with_the_sources_stream_both_ways(fake, lone_stream, lends_stream):
+    """The fake runs only what is waited for, so a missing event shows as a wrong value."""
+    gpu, stream = fake.cuda.devices[0], lone_stream()
+    block = DeviceBlock(4, padding=1, stream=lone_stream() if lends_stream else None)
+    array, ones = on_gpu(np.full(4, 9.0), 0), on_gpu(np.ones(4), 0)
+    gpu.copy(array.address, ones.address, 32, stream)
+    block[...] = on_stream(array, stream)
+    gpu.zero(array.address, 32, stream)
+    gpu.synchronize(stream)
+    assert_array_equal(block.interior.get(), 1)
+
+
+def test_the_default_stream_sees_a_write_on_a_lent_stream(fake, lone_stream):
+    block = DeviceBlock(4, stream=lone_stream())
+    source = DeviceBlock(4, stream=block.stream)
+    source[...] = 6
+    block[...] = source.interior
+    assert np.frombuffer(fake.cuda.devices[0].download(block.address, 32)).tolist() == [6] * 4
+
+
+def test_a_source_that_names_no_stream_has_been_read_on_return(fake, lone_stream):
+    block, array = DeviceBlock(4), on_gpu(np.ones(4), 0)
+    block[...] = on_stream(array, None)
+    fake.find(0, array.address, 32)[1].fill(0)
+    assert_array_equal(block.interior.get(), 1)
+
+
+def test_mpi4py_gets_a_view_once_its_work_is_done(fake):
+    block = DeviceBlock(4)
+    block[...] = (array := on_gpu(np.ones(4), 0))
+    block.__dlpack__(stream=-1)
+    assert fake.find(0, block.address, 32)[1].view(array.dtype).tolist() == [1] * 4
 
 
 def test_memory_is_freed_with_its_owner_or_its_last_view(fake):
@@ -122,6 +188,8 @@ def test_the_default_device_is_the_callers_current_gpu(fake):
         (lambda: DeviceBlock(4, device="cuda:0"), "GPU's number"),
         (lambda: DeviceArray(1 << 40), "OUT_OF_MEMORY"),
         (lambda: np.asarray(DeviceArray(4)), "is on gpu0"),
+        (lambda: DeviceBlock(4, dtype="u1,f8")["f1"].interior + 1, "not aligned"),
+        (lambda: DeviceBlock(4, padding=1).gradient(), "need CuPy"),
         (lambda: DeviceArray(4)[4], "out of bounds for axis 0"),
         (lambda: DeviceArray(4)[[0, 1]], "Only whole numbers"),
         (lambda: DeviceArray(4).__setitem__(..., DeviceArray(5)), "Cannot copy uint8 of shape"),

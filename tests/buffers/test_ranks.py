@@ -1,6 +1,6 @@
 import pytest
 
-from tests.buffers.ranks import run_scenarios
+from tests.buffers.ranks import run_ranks, run_scenarios
 
 pytestmark = pytest.mark.slow
 
@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
     "names",
     [
         ("default_protocol", "messages", "repeats", "mistakes", "wrong_sizes", "short_chunks"),
-        ("wrapper", "halos"),
+        ("wrapper", "halos", "split_halos", "changing_arrays"),
         ("ipc", "scopes", "disagreements", "absence"),
     ],
     ids=["messages", "wrapper and halos", "collective"],
@@ -28,3 +28,8 @@ def test_ipc_between_nodes_uses_fabric_handles():
 def test_four_real_ranks_over_fake_nccl_and_nvshmem():
     pytest.importorskip("cuda.bindings")
     run_scenarios(4, "fake", "nccl", "missing_library", "nvshmem", "nvshmem_over_a_network")
+
+
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_the_heat_equation_agrees_with_numpy(ranks):
+    assert f"on {ranks} ranks by host" in run_ranks(ranks, "examples/heat_equation.py", "--steps", "10")

@@ -107,6 +107,10 @@ class FakeMemory:
         self.allocation_counts["host"] += 1
         return content.ctypes.data
 
+    def cuMemHostGetFlags(self, address):
+        require(any(0 <= address - start < content.size for start, content in self.pinned.items()), "INVALID_VALUE")
+        return driver.CU_MEMHOSTALLOC_PORTABLE
+
     def cuMemFreeHost(self, address):
         self.cuCtxSynchronize()
         self.used_bytes["host"] -= self.pinned.pop(address).size

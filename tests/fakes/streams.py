@@ -70,6 +70,9 @@ class FakeStreams:
     def cuStreamCreate(self, flags):
         return self.new(self.streams, Stream(self.current, blocking=not flags))
 
+    def cuStreamGetFlags(self, handle):
+        return int(not self.stream(handle).blocking)
+
     def cuStreamDestroy(self, handle):
         self._finish(self.stream(handle))
         del self.streams[handle]

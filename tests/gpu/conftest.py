@@ -10,3 +10,14 @@ def topology():
             return machine.topology
     except gx.ExplorerError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture(scope="module")
+def torch():
+    """At module scope it is imported before a test hides CuPy, which PyTorch looks for."""
+    return pytest.importorskip("torch")

@@ -17,17 +17,6 @@ def gpu():
     return 0
 
 
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture(scope="module")
-def torch():
-    """At module scope it is imported before a test hides CuPy, which PyTorch looks for."""
-    return pytest.importorskip("torch")
-
-
 class TestOnARealGpu(GpuTests):
     pass
 

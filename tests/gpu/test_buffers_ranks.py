@@ -4,13 +4,18 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.buffers.ranks import run_scenarios
+from tests.buffers.ranks import run_ranks, run_scenarios
 
 pytestmark = pytest.mark.gpu
 
 
 def test_messages_the_wrapper_and_halos():
-    print(run_scenarios(2, "gpu", "default_protocol", "messages", "repeats", "wrapper", "halos", timeout_s=40))
+    names = "default_protocol", "messages", "repeats", "wrapper", "halos", "split_halos", "changing_arrays"
+    print(run_scenarios(2, "gpu", *names, timeout_s=60))
+
+
+def test_the_heat_equation_agrees_with_numpy():
+    assert "on 4 ranks by " in run_ranks(4, "examples/heat_equation.py", "--gpu", timeout_s=60)
 
 
 def test_ipc():
