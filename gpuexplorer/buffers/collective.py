@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuexplorer.buffers.arrays import Exported, array_of
 from gpuexplorer.buffers.checks import plain_dtype, whole
-from gpuexplorer.buffers.collective_allocation import CollectiveAllocation
+from gpuexplorer.buffers.collective_allocation import CollectiveAllocation, PlannedCall
 from gpuexplorer.buffers.collective_allocator import CollectiveAllocator, require_possible
 from gpuexplorer.buffers.rules import HasProtocol, protocol_name
 from gpuexplorer.core.errors import ExplorerError, unknown_name
@@ -141,10 +141,10 @@ class CollectiveDeviceBuffer(Exported, Owner):
 
     def put(self, rank: int, data: Any, *, offset: int = 0, engine: str = "sm") -> None:
         """Write into a peer's buffer, by a kernel that reads the peer table (`sm`) or by a copy engine (`ce`)."""
-        self._live().move(rank, data, offset, engine, True)
+        (self._allocation or self._live()).repeated("put", data, (rank, offset, engine)).run()
 
     def get(self, rank: int, out: Any, *, offset: int = 0, engine: str = "sm") -> None:
-        self._live().move(rank, out, offset, engine, False)
+        (self._allocation or self._live()).repeated("get", out, (rank, offset, engine)).run()
 
     def send(self, rank: int, count: int | None = None) -> None:
         """Send the start of an `nccl` buffer to a rank that calls `recv`."""
@@ -155,44 +155,22 @@ class CollectiveDeviceBuffer(Exported, Owner):
 
     def exchange(self, out: Any, *, dest: int | None, source: int | None) -> None:
         """Pass the start of this buffer to `dest`, and fill `out` from that of `source`. Collective."""
-        live, rank = self._live(), self._group.rank
-
-        def declare() -> tuple[int | None, int | None, int]:
-            size_bytes = live.result(out).size_bytes
-            for peer in {rank, dest, source} - {None}:
-                live.require_room(peer, 0, size_bytes)  # type: ignore[arg-type]
-            self._memory.synchronize_device()
-            return dest, source, size_bytes
-
-        calls = live.group.run(declare, "exchange")
-        sends = {(own, to, size) for own, (to, _, size) in calls.items() if to is not None}
-        receives = {(origin, own, size) for own, (_, origin, size) in calls.items() if origin is not None}
+        planned, calls = self._declare("exchange", out, (dest, source))
+        sends = {(own, to, size) for own, (size, to, _) in calls.items() if to is not None}
+        receives = {(origin, own, size) for own, (size, _, origin) in calls.items() if origin is not None}
         if unmatched := sends ^ receives:
             sender, receiver, size_bytes = min(unmatched)
             raise ExplorerError(
                 f"The ranks disagree on whether rank {sender} passes {size_bytes} bytes to rank {receiver}."
             )
-        view = live.result(out)
-        if live.region.nccl:
-            live.transfer(dest, source, view)
-        else:
-            live.group.run(lambda: None if source is None else self.get(source, out), "finish exchange")
+        self._finish("finish exchange", planned)
 
     def all_reduce(self, out: Any) -> None:
         """Fill `out` with the sum of the start of every rank's buffer. Collective."""
-        live = self._live()
-
-        def declare() -> int:
-            live.require_summable(view := live.result(out))
-            self._memory.synchronize_device()
-            return view.size_bytes
-
-        if len(set(live.group.run(declare, "all_reduce").values())) > 1:
+        planned, calls = self._declare("all_reduce", out, ())
+        if len(set(calls.values())) > 1:
             raise ExplorerError("The ranks disagree on the size of out.")
-        if live.region.nccl:
-            live.sum_into(live.result(out))
-        else:
-            live.group.run(lambda: live.sum_into(live.result(out)), "finish all_reduce")
+        self._finish("finish all_reduce", planned)
 
     def __exit__(self, kind: object = None, *_: object) -> None:
         # The other ranks may be elsewhere; their absence must not hide the error that is on its way up.
@@ -240,6 +218,27 @@ class CollectiveDeviceBuffer(Exported, Owner):
         counts = group.all_gather(count, f"{verb}({name})")
         region = self._allocator.allocate(group, name, count * self._dtype.itemsize)
         self._allocation = CollectiveAllocation(name, region, self._dtype, counts)
+
+    def _declare(
+        self, verb: str, out: Any, arguments: tuple[Any, ...]
+    ) -> tuple[PlannedCall, dict[int, tuple[Any, ...]]]:
+        """This rank's plan, and every rank's size and arguments, once all have finished writing their buffers."""
+        live, planned = self._live(), []
+
+        def declare() -> tuple[Any, ...]:
+            planned.append(live.repeated(verb, out, arguments))
+            self._memory.synchronize_device()
+            return planned[0].size_bytes, *arguments
+
+        calls = live.group.run(declare, verb)
+        return planned[0], calls
+
+    def _finish(self, call: str, planned: PlannedCall) -> None:
+        """Through pointers, no rank may write its buffer again before all have read it."""
+        if (live := self._live()).region.nccl:
+            planned.run()
+        else:
+            live.group.run(planned.run, call)
 
     def _subgroup(self, scope: str) -> Group:
         group = self._group

@@ -1,6 +1,7 @@
 """One live allocation of a collective buffer, and moving data through it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,21 +23,29 @@ _ENGINES = ("sm", "ce")
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
 _VECTOR_BYTES = 16
-_Move = tuple[tuple[int, int, str], Callable[[Any], bool], Work]  # its arguments, a test for its array, and the copy
+
+
+@dataclass(slots=True)
+class PlannedCall:
+    """A call that was checked for an array, and is repeated while the same arguments come."""
+
+    arguments: tuple[object, ...]
+    is_of: Any  # a recogniser of the array
+    size_bytes: int
+    run: Work
 
 
 class CollectiveAllocation:
     def __init__(self, protocol: str, region: SharedRegion, dtype: np.dtype[Any], counts: dict[int, int]) -> None:
         self.protocol, self.region, self.dtype, self.counts = protocol, region, dtype, counts
         group, memory = self.group, self.memory = region.peer_memory.group, region.peer_memory.memory
-        self._type_name = dtype.name  # NumPy builds it anew each time
         # NumPy arrays cannot be told that their memory has gone, so on the host they keep it.
         self.lifetime = Lifetime(list(map(HOST.owner_of, region.peer_addresses.values())) if memory is HOST else None)
         self.local = Buffer(memory, region.address, (counts[group.rank],), dtype, self.lifetime, stream_ordered=False)
         self.addresses = tuple(region.peer_addresses.get(rank, 0) for rank in range(group.transport.size))
         self.table = new_buffer(memory, (len(self.addresses),), np.dtype(np.uint64))
         copy_bytes(self.table, as_buffer(np.array(self.addresses, np.uint64)))
-        self._last_moves: list[_Move | None] = [None, None]  # a get and a put
+        self._last_calls: dict[str, PlannedCall] = {}
 
     def peer(self, rank: int) -> Buffer:
         if not self.addresses[self.member(rank)]:
@@ -51,47 +60,47 @@ class CollectiveAllocation:
             raise ExplorerError(f"Rank {rank} has no part of this buffer. Those that do: {list(self.counts)}.")
         return rank
 
-    def operand(self, array: Any, name: str, *, writing: bool) -> Buffer:
+    def _operand(self, array: Any, name: str, *, writing: bool) -> Buffer:
         view = as_dense_buffer(array, name, writing=writing)
         if view.dtype != self.dtype or (view.memory is not self.memory and view.size_bytes):
             wanted = f"{self.dtype} on {self.memory}"
             raise ExplorerError(f"{name} must hold {wanted}, not {view.dtype} on {view.memory}.")
         return view
 
-    def result(self, out: Any) -> Buffer:
-        """An array that a collective call writes while the peers read this rank's buffer."""
-        view = self.operand(out, "out", writing=True)
-        if self._overlaps(view):
-            raise ExplorerError("out must not be part of the buffer, which the peers are reading.")
-        return view
+    def repeated(self, verb: str, array: Any, arguments: tuple[Any, ...]) -> PlannedCall:
+        """The plan of `put`, `get`, `exchange` or `all_reduce`. Its work is done on return."""
+        last = self._last_calls.get(verb)
+        if last and last.arguments == arguments and last.is_of(array):
+            return last
+        view = self._operand(array, "data" if verb == "put" else "out", writing=verb != "put")
+        prepare: dict[str, Callable[..., Work]] = {
+            "put": partial(self._prepared_move, putting=True),
+            "get": partial(self._prepared_move, putting=False),
+            "exchange": self._prepared_exchange,
+            "all_reduce": self._prepared_sum,
+        }
+        if not (is_of := recogniser(array, view)):
+            return PlannedCall(arguments, None, view.size_bytes, in_turn([prepare[verb](view, *arguments)], view))
+        run = prepare[verb](replace(view, owner=None), *arguments)
+        last = self._last_calls[verb] = PlannedCall(arguments, is_of, view.size_bytes, run)
+        return last
 
-    def require_room(self, rank: int, offset: int, size_bytes: int) -> None:
+    def _require_room(self, rank: int, offset: int, size_bytes: int) -> None:
         end = whole(offset, "offset") + size_bytes // self.dtype.itemsize
         if end > self.counts[self.member(rank)]:
             raise ExplorerError(f"That needs {end} elements, and rank {rank}'s buffer has {self.counts[rank]}.")
 
-    def move(self, rank: int, array: Any, offset: int, engine: str, putting: bool) -> None:
-        """A one-sided copy to or from a peer, done on return. A repeat of the last one is not checked again."""
-        last = self._last_moves[putting]
-        if last and last[0] == (rank, offset, engine) and last[1](array):
-            last[2]()
-            return
-        local = self.operand(array, "data" if putting else "out", writing=not putting)
-        copy, is_same = self._prepared_move(rank, local, offset, engine, putting), recogniser(array, local)
-        self._last_moves[putting] = ((rank, offset, engine), is_same, copy) if is_same else None
-        copy()
-
-    def _prepared_move(self, rank: int, local: Buffer, offset: int, engine: str, putting: bool) -> Work:
+    def _prepared_move(self, local: Buffer, rank: int, offset: int, engine: str, *, putting: bool) -> Work:
         if engine not in _ENGINES:
             raise unknown_name("engine", engine, _ENGINES)
-        self.require_room(rank, offset, size_bytes := local.size_bytes)
+        self._require_room(rank, offset, size_bytes := local.size_bytes)
         offset_bytes, memory = offset * self.dtype.itemsize, self.memory
         wait = partial(local.memory.synchronize, local.stream)
         by_network = self.region.nvshmem is not None and not self.addresses[rank]
         remote = (self.local if by_network else self.peer(rank)).address + offset_bytes
         dst, src = (remote, local.address) if putting else (local.address, remote)
         if by_network and (nvshmem := self.region.nvshmem):
-            if not self._overlaps(local):
+            if not local.may_overlap(self.local):
                 raise UnsupportedError(
                     f"Only the network reaches rank {rank}, so the array must be part of the buffer."
                 )
@@ -114,30 +123,39 @@ class CollectiveAllocation:
         nccl.transfer(sent, received, receive_buffer.size_bytes, receive_buffer.stream)
         receive_buffer.synchronize()
 
-    def require_summable(self, out: Buffer) -> None:
-        if self._type_name not in SUMMABLE or not self.dtype.isnative:
+    def _prepared_exchange(self, out: Buffer, dest: int | None, source: int | None) -> Work:
+        self._require_apart(out)
+        for peer in (self.group.rank, dest, source):
+            if peer is not None:
+                self._require_room(peer, 0, out.size_bytes)
+        if self.region.nccl:
+            return partial(self.transfer, dest, source, out)
+        return in_turn([]) if source is None else self._prepared_move(out, source, 0, "sm", putting=False)
+
+    def _prepared_sum(self, out: Buffer) -> Work:
+        self._require_apart(out)
+        type_name, count = self.dtype.name, out.size_bytes // self.dtype.itemsize
+        if type_name not in SUMMABLE or not self.dtype.isnative:
             raise ExplorerError(f"all_reduce adds {', '.join(SUMMABLE)}, not {self.dtype}.")
         for rank in self.counts:
-            self.require_room(rank, 0, out.size_bytes)
-            if not self.region.nccl:
-                self.peer(rank)
-
-    def sum_into(self, out: Buffer) -> None:
-        count = out.size_bytes // self.dtype.itemsize
-        if self.region.nccl:
-            self.region.nccl.all_reduce(out.address, self.local.address, count, self._type_name, out.stream)
-        elif self.memory.is_gpu:
+            self._require_room(rank, 0, out.size_bytes)
+        if nccl := self.region.nccl:
+            add = partial(nccl.all_reduce, out.address, self.local.address, count, type_name, out.stream)
+            return in_turn([add, out.synchronize])
+        peers = [self.peer(rank) for rank in self.counts]
+        if self.memory.is_gpu:
             arguments = len(self.addresses), out.address, count
-            self._prepared_launch(f"peer_sum_{self._type_name}", count, out.stream, *arguments)()
-        else:
-            total = out.as_numpy().reshape(-1)
-            total[:] = 0
-            for rank in self.counts:
-                total += self.peer(rank).as_numpy()[:count]
-        out.synchronize()
+            return in_turn(
+                [self._prepared_launch(f"peer_sum_{type_name}", count, out.stream, *arguments), out.synchronize]
+            )
+        total, terms = out.as_numpy().reshape(-1), [peer.as_numpy()[:count] for peer in peers]
+        return in_turn(
+            [partial(total.__setitem__, ..., terms[0]), *(partial(np.add, total, term, total) for term in terms[1:])]
+        )
 
-    def _overlaps(self, view: Buffer) -> bool:
-        return -view.size_bytes < view.address - self.local.address < self.local.size_bytes and view.size_bytes > 0
+    def _require_apart(self, out: Buffer) -> None:
+        if out.may_overlap(self.local):
+            raise ExplorerError("out must not be part of the buffer, which the peers are reading.")
 
     def _prepared_launch(self, name: str, items: int, stream: int, *arguments: int) -> Work:
         blocks, gpu = min(items // _THREADS + 1, _MOST_BLOCKS), as_gpu(self.memory)
