@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from gpuexplorer.buffers.communication import CommunicationBuffer
@@ -110,12 +111,12 @@ class HaloExchanges:
 def _local_copies(own: Grid, dim: int, neighbours: dict[str, Grid]) -> list[Work]:
     """The steps that fill both halos of each face shared with a block."""
     here, steps = own.borrowed, []
-    if own in neighbours.values():  # periodic: one copy fills both halos
-        halos, edges = (
-            map(_stacked, *(_slabs(own.layout, here, dim, side, halo=halo) for side in sides))
-            for halo, sides in ((True, SIDES), (False, SIDES[::-1]))
-        )
-        steps += _queued(here, list(map(prepared_copy, halos, edges)))
+    if own in neighbours.values():
+        halos = [_slabs(own.layout, here, dim, side, halo=True) for side in SIDES]
+        edges = [_slabs(own.layout, here, dim, side, halo=False) for side in SIDES[::-1]]
+        if here.memory.is_gpu:  # one kernel fills both halos
+            halos, edges = [list(map(_stacked, *halos))], [list(map(_stacked, *edges))]
+        steps += _queued(here, list(map(prepared_copy, chain(*halos), chain(*edges))))
     for side, other in neighbours.items():
         if other is own:
             continue

@@ -72,7 +72,8 @@ class Layout:
         """Views that together hold every field, as few as can be."""
         if self.kind == "strided":
             return [self.field(storage, name) for name in self.fields]
-        return [replace(self, dtype=np.dtype(f"V{self.dtype.itemsize}")).field(storage, None)]
+        kind = "u" if self.dtype.itemsize in (1, 2, 4, 8) else "V"  # NumPy copies numbers faster than raw bytes
+        return [replace(self, dtype=np.dtype(f"{kind}{self.dtype.itemsize}")).field(storage, None)]
 
     def slab(self, view: Buffer, dim: int, side: str, *, halo: bool) -> Buffer:
         """The halo on one side, or the interior layers next to it, across the whole of the other dimensions."""
