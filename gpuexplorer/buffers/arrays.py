@@ -14,9 +14,9 @@ from gpuexplorer.buffers.interop import as_buffer, as_cupy
 from gpuexplorer.buffers.ordering import run_in_order
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.drivers import dlpack
-from gpuexplorer.drivers.cupy import has_cupy
-from gpuexplorer.drivers.current_streams import cupy_stream
-from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer, new_buffer
+from gpuexplorer.drivers.cupy import cupy_stream, has_cupy
+from gpuexplorer.drivers.streams import DEFAULT_STREAM
+from gpuexplorer.runtime.buffer import Buffer, new_buffer
 from gpuexplorer.runtime.devices import as_gpu, open_gpu
 from gpuexplorer.runtime.ownership import Owner
 
@@ -138,7 +138,7 @@ class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
             operands = [converted(each) for each in inputs]
             if "out" in options:
                 options["out"] = tuple(map(converted, options["out"]))
-            stream = cupy_stream(gpu.id) or DEFAULT_STREAM
+            stream = cupy_stream(gpu.id)
             return run_in_order(gpu, stream, views, partial(getattr(ufunc, method), *operands, **options))
 
         return gpu.call_as_current(compute)

@@ -17,7 +17,8 @@ from gpuexplorer.buffers.layout import Layout
 from gpuexplorer.buffers.messages import Request
 from gpuexplorer.buffers.rules import HasProtocol
 from gpuexplorer.core.errors import ExplorerError, unknown_name
-from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer, new_buffer, new_pinned
+from gpuexplorer.drivers.streams import DEFAULT_STREAM
+from gpuexplorer.runtime.buffer import Buffer, new_buffer, new_pinned
 from gpuexplorer.runtime.devices import Memory, as_gpu, has_gpu, open_gpu
 from gpuexplorer.runtime.host import HOST
 from gpuexplorer.runtime.ownership import Handle, Owner

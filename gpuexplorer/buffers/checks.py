@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer, OutOfRangeError
+from gpuexplorer.drivers.streams import DEFAULT_STREAM
+from gpuexplorer.runtime.buffer import Buffer, OutOfRangeError
 
 _LARGEST = 1 << 62
 

@@ -13,8 +13,7 @@ from gpuexplorer.buffers.interop import as_cupy, as_dense_buffer
 from gpuexplorer.buffers.iterators import CUDA_TYPES, Box, Parameters, require_number
 from gpuexplorer.buffers.ordering import run_in_order
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.drivers.cupy import call_on_stream, has_cupy, open_cupy
-from gpuexplorer.drivers.errors import INSTALL_ADVICE, UnavailableError
+from gpuexplorer.drivers.cupy import call_on_stream, open_cupy
 from gpuexplorer.runtime.buffer import Buffer
 from gpuexplorer.runtime.devices import as_gpu
 
@@ -39,7 +38,6 @@ def prepared_cuda_launch(
     kernel: Any, parameters: Parameters, boxes: list[Box], widest: tuple[int, ...] | None = None
 ) -> Callable[..., None]:
     """A function of the values, which queues the kernel on the first operand's stream."""
-    require_cupy()
     if not isinstance(kernel, open_cupy().RawKernel) or kernel.code is None:
         raise ExplorerError(f"On a GPU, the kernel must be a cupy.RawKernel made from source, not {kernel!r}.")
     views = [require_aligned(each.interior) for each in parameters if each]
@@ -68,11 +66,6 @@ def prepared_cuda_launch(
             gpu.synchronize(stream)
 
     return run
-
-
-def require_cupy() -> None:
-    if not has_cupy():
-        raise UnavailableError(f"Kernels on a GPU need CuPy 14 or later. {INSTALL_ADVICE}")
 
 
 @lru_cache

@@ -12,8 +12,9 @@ import numpy as np
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.drivers import dlpack
 from gpuexplorer.drivers.cupy import open_cupy
-from gpuexplorer.drivers.current_streams import is_torch_tensor
-from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer
+from gpuexplorer.drivers.streams import DEFAULT_STREAM
+from gpuexplorer.drivers.torch import is_torch_tensor
+from gpuexplorer.runtime.buffer import Buffer
 from gpuexplorer.runtime.devices import gpu_of_pointer, open_gpu
 from gpuexplorer.runtime.host import HOST
 

@@ -1,5 +1,6 @@
 """Running a Python function over iterators on the host, in a loop that numba compiles around it."""
 
+import inspect
 from collections.abc import Callable
 from functools import lru_cache
 from types import FunctionType
@@ -29,8 +30,13 @@ def loop(boxes, {values}):
 
 def prepared_numba_launch(kernel: Any, parameters: Parameters, boxes: list[Box]) -> Callable[..., None]:
     """A function of the values, which runs the kernel."""
-    if not isinstance(getattr(kernel, "py_func", kernel), FunctionType):
+    if not isinstance(function := getattr(kernel, "py_func", kernel), FunctionType):
         raise ExplorerError(f"On the host, the kernel must be a Python function, not {kernel!r}.")
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError as error:
+        given = ", ".join("iterator" if each else "value" for each in parameters)
+        raise ExplorerError(f"{kernel.__name__} is launched with ({given}): {error}.") from error
     forms = (each and (each.interior.dtype, each.dimensions, each.interior.strides_bytes[0]) for each in parameters)
     loop = _compiled_loop(kernel, tuple(forms))
     words = np.array([[each.words(box) for each in parameters if each] for box in boxes], np.int64)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from gpuexplorer.drivers.current_streams import cupy_stream, torch_stream
-from gpuexplorer.runtime.buffer import DEFAULT_STREAM, Buffer
+from gpuexplorer.drivers.cupy import cupy_stream
+from gpuexplorer.drivers.streams import DEFAULT_STREAM
+from gpuexplorer.drivers.torch import torch_stream
+from gpuexplorer.runtime.buffer import Buffer
 from gpuexplorer.runtime.devices import as_gpu
 
 if TYPE_CHECKING:
@@ -16,9 +18,9 @@ T = TypeVar("T")
 def run_in_order(gpu: "Device", stream: int, operands: Iterable[Buffer], queue: Callable[[], T]) -> T:
     """Call what queues work on `stream`, as if that work were also on the operands' streams and the current ones."""
     others = {(as_gpu(each.memory), each.stream) for each in operands if each.memory.is_gpu}
-    others.add((gpu, cupy_stream(gpu.id) or DEFAULT_STREAM))
+    others.add((gpu, cupy_stream(gpu.id)))
     if (torchs := torch_stream(gpu.id)) is not None:
-        others.add((gpu, torchs or DEFAULT_STREAM))
+        others.add((gpu, torchs))
     unordered = [
         (its_gpu, other) for its_gpu, other in others if its_gpu is not gpu or not _in_order(gpu, stream, other)
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuexplorer.buffers.arrays import array_of
-from gpuexplorer.buffers.cuda_launch import prepared_cuda_launch, require_cupy
+from gpuexplorer.buffers.cuda_launch import prepared_cuda_launch
 from gpuexplorer.buffers.cuda_sources import cuda_source
 from gpuexplorer.buffers.grid import Grid
 from gpuexplorer.buffers.interop import as_buffer
@@ -43,7 +43,6 @@ def apply_stencil(stencil: Stencil, grid: Grid, name: str | None, spacing: float
     arguments = stencil, padded, len(grid.layout.sizes), float(spacing)
     if not padded.memory.is_gpu:
         return _apply(*arguments)
-    require_cupy()
     return as_gpu(padded.memory).call_as_current(_apply, *arguments)
 
 

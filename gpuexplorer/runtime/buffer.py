@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.drivers.streams import DEFAULT_STREAM
 from gpuexplorer.runtime.devices import Memory, as_gpu
 from gpuexplorer.runtime.host import HOST
 from gpuexplorer.runtime.ownership import Handle
 
-DEFAULT_STREAM = 1  # CUDA's handle for the legacy default stream; the array interfaces forbid 0
 BYTE = np.dtype(np.uint8)
 
 

@@ -163,7 +163,8 @@ class KernelTests:
             (lambda: block.launch(kernel, new_block(3, 4)), "need one shape"),
             (lambda: block.launch(MARK.cuda, 1), "the kernel must be a"),
             (lambda: new_block(4, dtype="f2").launch(kernel, 1), "not float16"),
-            (lambda: block.launch(kernel, 1, 2), "cannot compile _mark|is launched with"),
+            (lambda: block.launch(kernel, 1, 2), "is launched with"),
+            (lambda: block.launch(kernel, block), "cannot compile _mark|is launched with"),
             (lambda: new_block(4).gradient(), "With padding 0"),
             (lambda: block.gradient(0), "spacing must be"),
         ):

@@ -189,7 +189,6 @@ def test_the_default_device_is_the_callers_current_gpu(fake):
         (lambda: DeviceArray(1 << 40), "OUT_OF_MEMORY"),
         (lambda: np.asarray(DeviceArray(4)), "is on gpu0"),
         (lambda: DeviceBlock(4, dtype="u1,f8")["f1"].interior + 1, "not aligned"),
-        (lambda: DeviceBlock(4, padding=1).gradient(), "need CuPy"),
         (lambda: DeviceArray(4)[4], "out of bounds for axis 0"),
         (lambda: DeviceArray(4)[[0, 1]], "Only whole numbers"),
         (lambda: DeviceArray(4).__setitem__(..., DeviceArray(5)), "Cannot copy uint8 of shape"),

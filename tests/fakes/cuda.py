@@ -256,9 +256,10 @@ def fake_gpus(count=2, **options):
     from gpuexplorer.runtime import devices
 
     fake = FakeCuda(count, **options)
+    old_cupy = SimpleNamespace(Stream=None, get_current_stream=lambda _: SimpleNamespace(ptr=0))
     with (
         mock.patch.object(devices, "process_cuda", return_value=fake.cuda),
-        mock.patch.object(cupy, "open_cupy", return_value=SimpleNamespace(cuda=SimpleNamespace(Stream=None))),
+        mock.patch.object(cupy, "open_cupy", return_value=SimpleNamespace(cuda=old_cupy)),
     ):
         cupy.has_cupy.cache_clear()
         yield fake
