@@ -37,6 +37,7 @@ class Arena(Owner):
     def reset(self) -> None:
         if self._parts:
             raise ExplorerError(f"The arena still holds {len(self._parts)} blocks. Close them and drop their views.")
+        self._memory.synchronize_device()  # a block that was dropped may have work queued
         self._allocator.used_bytes = 0
 
     def close(self) -> None:

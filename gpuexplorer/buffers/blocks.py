@@ -221,7 +221,7 @@ class BlockBase(Cells, Owner):
 
     def _on_own_stream(self, storage: Buffer) -> Buffer:
         stream, owner = self._stream
-        return replace(storage, owner=(storage.owner, owner), stream=stream, asynchronous=True)
+        return replace(storage, owner=(storage.owner, owner), stream=stream, asynchronous=self._memory.is_gpu)
 
     def _reallocate(self, layout: Layout) -> None:
         self._settle()

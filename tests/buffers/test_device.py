@@ -9,7 +9,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuexplorer import ExplorerError
-from gpuexplorer.buffers import CollectiveDeviceBuffer, CommunicationBuffer, DeviceArray, DeviceBlock, thread_group
+from gpuexplorer.buffers import (
+    Arena,
+    CollectiveDeviceBuffer,
+    CommunicationBuffer,
+    DeviceArray,
+    DeviceBlock,
+    HostBlock,
+    thread_group,
+)
 from gpuexplorer.buffers.interop import as_buffer
 from gpuexplorer.drivers import dlpack
 from tests.buffers.block_members import BlockTests
@@ -76,6 +84,21 @@ def test_a_source_that_names_no_stream_has_been_read_on_return(fake, lone_stream
     block[...] = on_stream(array, None)
     fake.find(0, array.address, 32)[1].fill(0)
     assert_array_equal(block.interior.get(), 1)
+
+
+def test_a_host_block_has_a_gpus_values_on_return(fake):
+    block = HostBlock(4)
+    view = block.interior
+    block[...] = on_gpu(np.ones(4), 0)
+    assert_array_equal(view, 1)
+
+
+def test_an_arena_is_reused_only_after_a_dropped_blocks_work(fake, lone_stream):
+    with Arena(1000, device=0) as arena:
+        stream, ones = lone_stream(), on_gpu(np.ones(4), 0)
+        DeviceBlock(4, arena=arena, stream=stream)[...] = ones
+        arena.reset()
+        assert not fake.streams[stream].queue
 
 
 def test_mpi4py_gets_a_view_once_its_work_is_done(fake):
