@@ -248,9 +248,9 @@ class BlockBase(Cells, Owner):
 
 
 def _neighbour(given: "BlockBase | int | None") -> Grid | int | None:
-    if isinstance(given, BlockBase):
-        return given._grid()
-    return None if given is None else whole(given, "A neighbour, if not a block,", -(1 << 31))
+    if given is None or type(given) is int:
+        return given
+    return given._grid() if isinstance(given, BlockBase) else whole(given, "A neighbour, if not a block,", -(1 << 31))
 
 
 class HostBlock(BlockBase):

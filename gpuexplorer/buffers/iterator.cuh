@@ -64,7 +64,7 @@ template <class T> struct Iterator {
     __device__ Real central_difference(int dim, int amount = 1) const { return at(dim, amount) - at(dim, -amount); }
 
     __device__ Real second_difference(int dim, int amount = 1) const {
-        return forward_difference(dim, amount) - backward_difference(dim, amount);
+        return at(dim, amount) + at(dim, -amount) - Real(2) * Real(**this);
     }
 
     // A quarter of the central difference of central differences. It reads the halo's corners.

@@ -163,7 +163,7 @@ def central_difference(cell: Any, dim: int, amount: int = 1) -> Any:
 
 @_method
 def second_difference(cell: Any, dim: int, amount: int = 1) -> Any:
-    return cell.forward_difference(dim, amount) - cell.backward_difference(dim, amount)
+    return cell.offset(dim, amount)._real() + cell.offset(dim, -amount)._real() - (cell._real() + cell._real())
 
 
 @_method
