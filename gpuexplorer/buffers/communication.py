@@ -12,7 +12,7 @@ from gpuexplorer.buffers.interop import as_buffer, as_dense_buffer
 from gpuexplorer.buffers.messages import Communicator, Request, require_gpu_pointers
 from gpuexplorer.buffers.pipeline import Pipeline
 from gpuexplorer.buffers.rules import DEFAULT_CHUNK_BYTES, HasProtocol, choose_protocol, protocol_name
-from gpuexplorer.buffers.transfers import PipelinedTransfer, Transfer, WholeTransfer
+from gpuexplorer.buffers.transfers import PersistentTransfer, PipelinedTransfer, WholeTransfer
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.protocols import MPI_PROTOCOLS, DataPath, Protocol
 from gpuexplorer.core.units import KIB
@@ -70,8 +70,8 @@ class CommunicationBuffer(Exported, Owner):
         self._storage: Buffer | None = None  # made on first use: sending other arrays directly needs none
         self._communicator: Communicator | None = None
         self._request: Request | None = None
-        self._last_send: Transfer | None = None
-        self._last_recv: Transfer | None = None
+        self._last_send: PersistentTransfer | None = None
+        self._last_recv: PersistentTransfer | None = None
         self._closed = False
 
     @classmethod
@@ -201,21 +201,21 @@ class CommunicationBuffer(Exported, Owner):
 
     # A time-stepping code repeats its calls, and checking a short message anew takes longer than sending it.
 
-    def _sending(self, dest: int, tag: int, data: Any) -> Transfer:
+    def _sending(self, dest: int, tag: int, data: Any) -> PersistentTransfer:
         last, request = self._last_send, self._request
         if not (last and last.peer == dest and last.tag == tag and last.is_of(data) and (not request or request.done)):
             last = self._transfer(dest, tag, data, receiving=False)
             self._last_send = last if last.is_of else None
         return last
 
-    def _receiving(self, source: int, tag: int, out: Any) -> Transfer:
+    def _receiving(self, source: int, tag: int, out: Any) -> PersistentTransfer:
         last, request = self._last_recv, self._request
         if not (last and last.peer == source and last.tag == tag and last.is_of(out) and (not request or request.done)):
             last = self._transfer(source, tag, out, receiving=True)
             self._last_recv = last if last.is_of else None
         return last
 
-    def _transfer(self, peer: int, tag: int, array: Any, *, receiving: bool) -> Transfer:
+    def _transfer(self, peer: int, tag: int, array: Any, *, receiving: bool) -> PersistentTransfer:
         self._require_idle()
         if self._communicator is None:
             self._communicator = Communicator(self._comm, as_gpu(self._memory) if self._passes_gpu_pointers else None)
@@ -228,7 +228,7 @@ class CommunicationBuffer(Exported, Owner):
             if view.memory.is_gpu and view.memory is not self._memory:
                 raise ExplorerError(f"The array is on {view.memory}, and the buffer was made for {self._memory}.")
         if peer == comm.mpi.PROC_NULL:
-            return Transfer(comm, array, view, peer, tag)
+            return PersistentTransfer(comm, array, view, peer, tag)
         if self._pipeline:
             return PipelinedTransfer(comm, array, view, peer, tag, self._pipeline)
         return WholeTransfer(comm, array, view, peer, tag, self._mpi_buffer(view), receiving=receiving)

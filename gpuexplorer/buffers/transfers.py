@@ -11,7 +11,7 @@ from gpuexplorer.buffers.pipeline import Pipeline
 from gpuexplorer.runtime.buffer import Buffer
 
 
-class Transfer:
+class PersistentTransfer:
     """With PROC_NULL, which moves nothing. One that can be repeated has `is_of`, and does not keep the array alive."""
 
     finish_irecv: Work | None = None
@@ -35,7 +35,7 @@ class Transfer:
         return []
 
 
-class WholeTransfer(Transfer):
+class WholeTransfer(PersistentTransfer):
     """One message. MPI gets `mpi_buffer`, which is the view itself or pinned memory that stages it."""
 
     def __init__(
@@ -84,7 +84,7 @@ class WholeTransfer(Transfer):
         return [(self._communicator.irecv(self._message, self.peer, self.tag), self._size_bytes, self._after)]
 
 
-class PipelinedTransfer(Transfer):
+class PipelinedTransfer(PersistentTransfer):
     def __init__(self, comm: Communicator, array: Any, view: Buffer, peer: int, tag: int, pipeline: Pipeline) -> None:
         super().__init__(comm, array, view, peer, tag)
         self._pipeline, self.finish_irecv = pipeline, self._view.synchronize
