@@ -55,8 +55,8 @@ def recogniser(array: Any, view: Buffer) -> Callable[[Any], bool] | None:
     if array is None:
         return partial(operator.is_, None)
     if type(array) is np.ndarray:
-        same, shape = weakref.ref(array), array.shape  # NumPy moves no array that has a weak reference
-        return lambda other: same() is other and getattr(other, "shape", None) == shape
+        same = weakref.ref(array)  # NumPy resizes no array that has a weak reference
+        return lambda other: same() is other and other is not None
     if view.memory.is_gpu and "stream" in (interface := getattr(array, "__cuda_array_interface__", ())):
         return lambda other: getattr(other, "__cuda_array_interface__", None) == interface
     return None

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _SHORTEST_SLEEP_S = 20e-6
 _SLEEP_SHARE = 0.05  # of the time waited so far
+_QUICK_POLLS = range(16)  # for each sender, before a wait that reads the clock
 _MOST_RANKS_NAMED = 8
 _MOST_ERRORS_QUOTED = 3
 
@@ -92,23 +93,19 @@ class Group:
         except Exception as caught:  # the other ranks must get any error
             raised = caught
             error = caught if isinstance(caught, ExplorerError) else ExplorerError(repr(caught), cause=Cause.SOFTWARE)
-        outcomes = self.all_gather((result, error), call)
-        if errors := {rank: error for rank, (_, error) in outcomes.items() if error}:
-            raise _combined(errors) from raised
-        return {rank: result for rank, (result, _) in outcomes.items()}  # type: ignore[misc]
+        messages = self._exchange((call, (result, error)), call, self.ranks)
+        for name, outcome in messages.values():
+            if name != call or outcome[1]:
+                outcomes = _agreed(messages, call)
+                raise _combined({rank: error for rank, (_, error) in outcomes.items() if error}) from raised
+        return {rank: outcome[0] for rank, (_, outcome) in messages.items()}
 
     def run_on_leader(self, work: Callable[[], T]) -> T:
         return self.run(lambda: work() if self.is_leader else None)[self.leader]  # type: ignore[return-value]
 
     def all_gather(self, value: T, call: str = "a step") -> dict[int, T]:
         """`call` names the caller's operation, on which the ranks must agree."""
-        messages = self._exchange((call, value), call, self.ranks)
-        if any(name != call for name, _ in messages.values()):
-            calls = _ranks_by_value({rank: name for rank, (name, _) in messages.items()})
-            raise ExplorerError(
-                f"The ranks disagree: {'; '.join(f'{who} called {name}' for name, who in calls.items())}."
-            )
-        return {rank: value for rank, (_, value) in messages.items()}
+        return _agreed(self._exchange((call, value), call, self.ranks), call)
 
     def barrier(self) -> None:
         self.all_gather(None, "barrier")
@@ -128,16 +125,33 @@ class Group:
         self._wait_until(lambda: self.transport.progress() & is_done(), reporting=False)
 
     def _exchange(self, message: object, call: str, senders: Sequence[int]) -> dict[int, Any]:
+        """In plain loops: a barrier between ranks of one node spends most of its time in Python."""
         self._require_in_step()
-        transport, rank = self.transport, self.rank
+        transport = self.transport
+        rank, mailboxes = transport.rank, transport.mailboxes
         if rank in senders:
-            transport.send(message, (other for other in self.ranks if other != rank))
-        awaited = {other: transport.mailboxes[other] for other in senders if other != rank}
+            transport.send(message, self.ranks)
+        is_sent = transport.progress()
+        for sender in senders:
+            for _ in _QUICK_POLLS:
+                if is_sent and (sender == rank or mailboxes[sender]):
+                    break
+                is_sent = transport.progress()
+            else:
+                self._wait_for(senders, call)
+                break
+        messages = {}
+        for sender in senders:
+            messages[sender] = message if sender == rank else mailboxes[sender].popleft()
+        return messages
+
+    def _wait_for(self, senders: Sequence[int], call: str) -> None:
+        transport = self.transport
+        awaited = {other: transport.mailboxes[other] for other in senders if other != self.rank}
         if not self._wait_until(lambda: transport.progress() and all(awaited.values())):
             absent = _rank_names([other for other, mailbox in awaited.items() if not mailbox] or self.ranks)
             transport.broken = f"Waited {self.policy.timeout_s:g} s for {absent} to call {call}."
             raise ExplorerError(transport.broken)
-        return {sender: message if sender == rank else awaited[sender].popleft() for sender in senders}
 
     def _require_in_step(self) -> None:
         if self.transport.broken:
@@ -156,6 +170,14 @@ class Group:
             else:
                 self.transport.spin()
         return True
+
+
+def _agreed(messages: dict[int, Any], call: str) -> dict[int, Any]:
+    """Each rank's value, if all made this call."""
+    if any(name != call for name, _ in messages.values()):
+        calls = _ranks_by_value({rank: name for rank, (name, _) in messages.items()})
+        raise ExplorerError(f"The ranks disagree: {'; '.join(f'{who} called {name}' for name, who in calls.items())}.")
+    return {rank: value for rank, (_, value) in messages.items()}
 
 
 def _combined(errors: Mapping[int, ExplorerError]) -> MeasurementError:

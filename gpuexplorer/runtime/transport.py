@@ -25,7 +25,8 @@ class Transport(ABC):
         self.broken: str | None = None  # why the ranks are out of step
 
     @abstractmethod
-    def send(self, message: object, ranks: Iterable[int]) -> None: ...
+    def send(self, message: object, ranks: Iterable[int]) -> None:
+        """To all of the ranks but this one."""
 
     @abstractmethod
     def progress(self) -> bool:
@@ -58,7 +59,8 @@ class ThreadTransport(Transport):
 
     def send(self, message: object, ranks: Iterable[int]) -> None:
         for rank in ranks:
-            self._members[rank].mailboxes[self.rank].append(message)
+            if rank != self.rank:
+                self._members[rank].mailboxes[self.rank].append(message)
 
     def progress(self) -> bool:
         return True
@@ -93,7 +95,7 @@ class MpiTransport(Transport):
         super().__init__(comm.rank, comm.size)
         self._comm, self._duplication = comm.Idup()
         self._sends: list[Any] = []
-        self._status = self._mpi.Status()
+        self._status, self._any_source = self._mpi.Status(), self._mpi.ANY_SOURCE
         self._communicators: dict[tuple[int, ...], Any] = {}
         # MPI may write to the communicator, or read a message, after its peers have failed to come.
         _OPEN.add(self)
@@ -103,15 +105,18 @@ class MpiTransport(Transport):
 
     def send(self, message: object, ranks: Iterable[int]) -> None:
         content = pickle.dumps(message)
-        self._sends += [self._comm.Isend(content, rank, _MESSAGE_TAG) for rank in ranks]
+        for rank in ranks:
+            if rank != self.rank:
+                self._sends.append(self._comm.Isend(content, rank, _MESSAGE_TAG))
 
     def progress(self) -> bool:
-        while message := self._comm.Improbe(self._mpi.ANY_SOURCE, _MESSAGE_TAG, self._status):
-            message.Recv(content := bytearray(self._status.Get_count()))
-            self.mailboxes[self._status.source].append(pickle.loads(content))
-        if done := bool(self._mpi.Request.Testall(self._sends)):
-            self._sends.clear()
-        return done
+        status, sends = self._status, self._sends
+        while message := self._comm.Improbe(self._any_source, _MESSAGE_TAG, status):
+            message.Recv(content := bytearray(status.count))
+            self.mailboxes[status.source].append(pickle.loads(content))
+        while sends and sends[-1].Test():
+            sends.pop()
+        return not sends
 
     def signal(self, rank: int) -> None:
         self._comm.Isend(b"", rank, _SIGNAL_TAG).Free()
