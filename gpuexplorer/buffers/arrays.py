@@ -177,7 +177,9 @@ def assign(dst: Buffer, value: Any) -> None:
     waits = not (dst.asynchronous and src.stream_ordered)
     if dst.may_overlap(src):
         if dst.interface() == src.interface():  # the second half of `array[index] += 1`
-            run_in_order(as_gpu(dst.memory), dst.stream, [src], dst.synchronize if waits else lambda: None)
+            as_gpu(dst.memory).wait_stream(dst.stream, as_gpu(src.memory), src.stream)
+            if waits:
+                dst.synchronize()
             return
         original, src = src, packed_like(src, temporary_like(dst.like(src)))
         copy_buffer(src, original, wait=False)

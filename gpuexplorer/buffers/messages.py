@@ -78,23 +78,26 @@ class Request:
             _IN_FLIGHT.add(self)
 
     def wait(self) -> None:
-        if not self.done:
-            if gpu := self._communicator.gpu:
-                gpu.call_as_current(self._advance, True)
-            else:
-                self._advance(True)
+        if self.done or self._communicator.gpu:
+            self._with_gpu_current(self._advance, True)
+        else:  # the quick way, for short messages
+            self._advance(True)
 
     def test(self) -> bool:
-        self._with_gpu_current(partial(self._advance, False))
+        self._with_gpu_current(self._advance, False)
         return self.done
 
     def cancel(self) -> None:
         """Withdraw a receive that no message has matched. A send cannot be withdrawn, and is waited for."""
         self._with_gpu_current(self._withdraw)
 
-    def _with_gpu_current(self, step: Callable[[], None]) -> None:
-        if not self.done:
-            gpu.call_as_current(step) if (gpu := self._communicator.gpu) else step()
+    def _with_gpu_current(self, step: Callable[..., None], *arguments: object) -> None:
+        if self.done:
+            return
+        if gpu := self._communicator.gpu:
+            gpu.call_as_current(step, *arguments)
+        else:
+            step(*arguments)
 
     def _withdraw(self) -> None:
         for request, expected_bytes, _ in self._pieces:
