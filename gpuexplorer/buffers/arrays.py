@@ -170,7 +170,7 @@ def array_of(view: Buffer) -> Any:
 
 def assign(dst: Buffer, value: Any) -> None:
     """`dst[...] = value`. Values on the host are converted and broadcast; those on a GPU must match."""
-    if not _is_on_gpu(value):
+    if type(value) is np.ndarray or not _is_on_gpu(value):
         _assign_from_host(dst, value)
         return
     src = as_buffer(value)

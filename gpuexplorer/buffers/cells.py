@@ -51,9 +51,7 @@ class Cells(Exported):
 
     def shifted(self, dim: int, amount: int = 1) -> Any:
         """Each interior cell's neighbour along a dimension."""
-        grid, offsets = self._grid(), [0, 0, 0]
-        offsets[grid.layout.checked_dim(dim)] = grid.layout.checked_offset(amount)
-        return array_of(grid.window(self._name, tuple(offsets)))
+        return array_of(self._grid().shifted(self._name, dim, amount))
 
     def neighbour(self, *offsets: int) -> Any:
         """Each interior cell's neighbour at an offset in every dimension."""

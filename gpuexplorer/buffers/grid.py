@@ -33,6 +33,7 @@ class Grid:
         self.layout, self.storage, self.serial = layout, storage, next(_serials)
         self.launches = Plans()
         self._windows: dict[tuple[str | None, tuple[int, ...], int], Buffer] = {}
+        self._shifts: dict[tuple[str | None, int, int], Buffer] = {}
 
     @property
     def borrowed(self) -> Buffer:
@@ -41,6 +42,14 @@ class Grid:
 
     def padded(self, name: str | None) -> Buffer:
         return self.window(name, layers=self.layout.padding)
+
+    def shifted(self, name: str | None, dim: int, amount: int) -> Buffer:
+        """An array expression takes several of these at each step, so a repeat is not checked again."""
+        if not (type(dim) is type(amount) is int and (view := self._shifts.get((name, dim, amount)))):
+            offsets = [0, 0, 0]
+            offsets[self.layout.checked_dim(dim)] = self.layout.checked_offset(amount)
+            view = self._shifts[name, dim, amount] = self.window(name, tuple(offsets))
+        return view
 
     def window(self, name: str | None, offsets: tuple[int, ...] = (0, 0, 0), layers: int = 0) -> Buffer:
         """A field's interior, moved by offsets or grown by layers of the halo."""
