@@ -109,6 +109,11 @@ def test_a_zoomed_rack_labels_everything_and_keeps_its_zoom(page, show, download
     assert outline == [42.5, 43.5, 31.5, 32.5]
     button(page, "Zoom out").click()
     expect(plot.locator(".ytick")).to_have_count(24)
+    # Firefox stamps a driven click when the page takes it, so a slow redraw must not fall between the two.
+    click_cell(plot, 1, 2, (24, 24))
+    page.wait_for_function(
+        "node => node.layout.shapes[0].x0 !== 42.5", arg=plot.locator(".js-plotly-plot").element_handle()
+    )
     page.mouse.dblclick(*cell_centre(plot, 1, 2, (24, 24)))
     expect(plot.locator(".ytick").first).to_have_text("0")
     assert gx.load(download(button(page, "Save snapshot"))) == snapshot
