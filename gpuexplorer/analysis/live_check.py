@@ -18,6 +18,7 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.engine.connection import Connection
 from gpuexplorer.engine.run import Run
+from gpuexplorer.model.fault_sites import FaultSites
 from gpuexplorer.probes.catalogue import default_probes
 
 # A quick run sees a cell for 40 ms, and another tenant of the host can slow it for longer than that.
@@ -60,6 +61,8 @@ def _probes(topology: Topology) -> list[str]:
         names += ["all_pairs_write_sm", "device_to_device_handshake"]
     if len(topology.numa_nodes) > 1 and len({gpu.host for gpu in topology.gpus}) == 1:
         names += ["numa_to_device_memcpy_ce", "device_to_numa_memcpy_ce"]
+    if FaultSites(topology).has_network():
+        names += ["nccl_all_reduce_busbw", "nccl_all_gather_busbw"]
     return names
 
 

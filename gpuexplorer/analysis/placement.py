@@ -9,6 +9,7 @@ from numbers import Integral
 from statistics import fmean
 from typing import TypeVar
 
+from gpuexplorer.analysis.collectives.peaks import expected_peaks
 from gpuexplorer.analysis.comparison import as_snapshot
 from gpuexplorer.analysis.diagnosis import Severity, diagnose
 from gpuexplorer.analysis.diagnosis.checks import check_run
@@ -16,6 +17,7 @@ from gpuexplorer.analysis.diagnosis.codes import CORRUPTION
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, measured_paths
 from gpuexplorer.analysis.phrases import listed
+from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, NumaNode
 from gpuexplorer.core.record import Record
@@ -44,6 +46,7 @@ class GpuChoice(Record, frozen=True, omit_defaults=False):
     nics: tuple[str, ...]  # the nearest to each GPU
     reasons: tuple[str, ...]
     corruption: str | None  # the finding, if a chosen GPU may deliver wrong data
+    all_reduce_gbps: tuple[float, float] | None  # the least and the most bus bandwidth that the model expects
 
 
 def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
@@ -69,6 +72,10 @@ def best_visible_gpus(snapshot: Snapshot, count: int, visible: Sequence[str]) ->
         raise ExplorerError(f"{count} GPUs requested, {most} available{' in one host' * (len(hosts) > 1)}{within}.")
     scorer = _Scorer(context, [gpus for gpus in hosts.values() if len(gpus) >= count])
     chosen = [context.topology.gpu(index) for index in sorted(scorer.best(int(count)))]
+    peaks = expected_peaks(snapshot.topology, [gpu.index for gpu in chosen])
+    all_reduce = (
+        next((each for each in peaks.peaks if each.collective is Collective.ALL_REDUCE), None) if peaks else None
+    )
     return GpuChoice(
         gpus=tuple(gpu.index for gpu in chosen),
         host=chosen[0].host,
@@ -81,6 +88,7 @@ def best_visible_gpus(snapshot: Snapshot, count: int, visible: Sequence[str]) ->
         nics=tuple(_nearest_nics(context.stated, chosen)),
         reasons=tuple(scorer.reasons(chosen)),
         corruption=next((scorer.corrupting[gpu.id] for gpu in chosen if gpu.id in scorer.corrupting), None),
+        all_reduce_gbps=(all_reduce.least_gbps, all_reduce.most_gbps) if all_reduce else None,
     )
 
 

@@ -7,10 +7,12 @@ import typer
 from gpuexplorer.cli.options import (
     FaultsOption,
     FilesArgument,
+    HostsOption,
     JsonOption,
     MachineOption,
     parse_gpus,
     refuse_files_with_machine,
+    refuse_hosts_without_model,
 )
 from gpuexplorer.cli.progress import working
 from gpuexplorer.cli.streams import write_bytes
@@ -35,6 +37,7 @@ def advise(
     files: FilesArgument = None,
     machine: MachineOption = None,
     faults: FaultsOption = None,
+    hosts: HostsOption = None,
     size: Annotated[str, typer.Option("--size", "-s", metavar="SIZE", help="Of one message, such as 4KiB.")] = "1MiB",
     gpus: Annotated[str | None, typer.Option(metavar="LIST", help="The ranks' GPUs, such as the pair 0,3.")] = None,
     buffers: Annotated[str | None, _choice("device, host, device-to-host or host-to-device.")] = None,
@@ -72,7 +75,7 @@ def advise(
         show_message(f"Warning: --network-gbps is in GB/s. For Gbit/s, give --nic-gbit {network_gbps:g}.")
     chosen = parse_gpus(gpus)
     with working("Reading" if files else "Opening the machine"):
-        snapshot = _snapshot(files, machine, faults, chosen)
+        snapshot = _snapshot(files, machine, faults, hosts, chosen)
     advice = find_advice(
         snapshot,
         size,
@@ -103,7 +106,7 @@ def advise(
 
 
 def _snapshot(
-    files: list[str] | None, machine: str | None, faults: list[str] | None, gpus: list[int] | None
+    files: list[str] | None, machine: str | None, faults: list[str] | None, hosts: int | None, gpus: list[int] | None
 ) -> "Snapshot":
     """A real machine is only discovered. A model with faults is run, since its topology may not show them."""
     from gpuexplorer.analysis.advice.evidence import PROBE_OF_PATTERN
@@ -112,9 +115,10 @@ def _snapshot(
     from gpuexplorer.formats.loading import load_arguments
 
     refuse_files_with_machine(files, machine, faults)
+    refuse_hosts_without_model(machine, hosts)
     if files:
         return load_arguments(files)
-    with open_connection(machine, faults or ()) as connection:
+    with open_connection(machine, faults or (), hosts=hosts) as connection:
         if faults:
             return connection.run(
                 *PROBE_OF_PATTERN.values(), "device_to_device_memcpy_write_ce", preset="full", gpus=gpus

@@ -10,10 +10,13 @@ import typer
 from gpuexplorer.cli.options import (
     FaultsOption,
     GpusOption,
+    HostsOption,
     JsonOption,
     MachineOption,
+    NetworkOption,
     parse_gpus,
     refuse_files_with_machine,
+    refuse_hosts_without_model,
 )
 from gpuexplorer.cli.output import Output
 from gpuexplorer.cli.progress import wait_for, working
@@ -43,6 +46,7 @@ def check(
         str | None,
         typer.Option("--expect", metavar="NAME", help="The model or TOML file that this machine should match."),
     ] = None,
+    network: NetworkOption = None,
     as_json: JsonOption = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say what was checked, and why the rest was not.")
@@ -50,6 +54,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 on a warning, or with no verdict.")] = False,
     machine: MachineOption = None,
     faults: FaultsOption = None,
+    hosts: HostsOption = None,
     gpus: GpusOption = None,
     output: Annotated[
         Path | None,
@@ -69,12 +74,15 @@ def check(
     from gpuexplorer.formats.runs import combined
 
     refuse_files_with_machine(files, machine, faults)
+    refuse_hosts_without_model(machine, hosts)
     if files and gpus:
         raise ExplorerError("--gpus chooses the GPUs to measure, so it does not go with files.")
     target = Output(output, [*(files or []), baseline, expected, machine]) if output else None
     if target and target.is_stdout and as_json:
         raise ExplorerError("--json and `-o -` both want standard output. Give -o a file.")
-    references = References(load_arguments([str(baseline)]) if baseline else None, expected, parse_gpus(gpus))
+    references = References(
+        load_arguments([str(baseline)]) if baseline else None, expected, parse_gpus(gpus), network=network, hosts=hosts
+    )
     with working("Reading") if files else nullcontext():
         readings = read_arguments(files) if files else []
     scope = f"GPUs {format_cpus(references.gpus)} only" if references.gpus else ""
@@ -89,7 +97,7 @@ def check(
                 f"{output} was not written: a snapshot holds one machine, and these files have several."
             )
     else:
-        snapshot = combined(readings) if readings else measured(machine, faults, references)
+        snapshot = combined(readings) if readings else measured(machine, faults, references, hosts)
         unsaved = _save(target, snapshot)  # first, so that nothing that follows can lose it
         with working("Checking"):
             diagnosis = diagnose_snapshot(snapshot, references, with_rates=as_json)
@@ -101,12 +109,14 @@ def check(
         raise typer.Exit(1)
 
 
-def measured(machine: str | None, faults: list[str] | None, references: "References") -> "Snapshot":
+def measured(
+    machine: str | None, faults: list[str] | None, references: "References", hosts: int | None = None
+) -> "Snapshot":
     from gpuexplorer.analysis.live_check import measure_for_check
     from gpuexplorer.engine.connection import open_connection
 
     with working("Opening the machine"):
-        connection = open_connection(machine, faults or ())
+        connection = open_connection(machine, faults or (), hosts=hosts)
     with connection:
         stop_on_signal(connection.interrupt)
         return measure_for_check(connection, references, wait_for)

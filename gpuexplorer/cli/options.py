@@ -19,6 +19,12 @@ FaultsOption = Annotated[
     list[str] | None,
     typer.Option("--fault", metavar="FAULT", help="Inject a model fault, such as pcie-width:gpu2:4."),
 ]
+HostsOption = Annotated[
+    int | None, typer.Option("--hosts", metavar="N", help="Repeat the model N times, joined by its NICs.")
+]
+NetworkOption = Annotated[
+    str | None, typer.Option("--network", metavar="NxGBIT", help="A node's NICs and the Gbit/s of each, such as 8x400.")
+]
 GpusOption = Annotated[str | None, typer.Option("--gpus", metavar="LIST", help="Only these GPUs, such as 0-3 or 0,2.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RanksOption = Annotated[
@@ -35,6 +41,11 @@ AloneOption = Annotated[
 def refuse_files_with_machine(files: list[str] | None, machine: str | None, faults: list[str] | None) -> None:
     if files and (machine or faults):
         raise ExplorerError("Give files or --machine, not both.")
+
+
+def refuse_hosts_without_model(machine: str | None, hosts: int | None) -> None:
+    if hosts is not None and machine in (None, "cuda", "host"):
+        raise ExplorerError("--hosts repeats a model, as in --machine dgx-h100 --hosts 4.")
 
 
 def parse_gpus(text: str | None) -> list[int] | None:

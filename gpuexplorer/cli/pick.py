@@ -26,6 +26,7 @@ def pick(
 
     It prints lines for a shell. With no file, measure this machine.
     """
+    from gpuexplorer.analysis.collectives.words import span_words
     from gpuexplorer.analysis.diagnosis.references import References
     from gpuexplorer.analysis.placement import best_visible_gpus
     from gpuexplorer.cli.check import measured
@@ -48,6 +49,10 @@ def pick(
         return
     where = f" of {choice.host}" if choice.host else ""
     remarks = [f"GPUs {', '.join(map(str, choice.gpus))}{where}.", *choice.reasons]
+    if choice.all_reduce_gbps:
+        remarks.append(
+            f"A large all-reduce should reach {span_words(*choice.all_reduce_gbps)} GB/s of bus bandwidth (modelled)."
+        )
     if choice.cpus:
         memory = f" --membind={','.join(map(str, choice.numa_nodes))}" if choice.numa_nodes else ""
         remarks.append(f"Start the job with: numactl --physcpubind={choice.cpus}{memory}")

@@ -12,10 +12,12 @@ from gpuexplorer.cli.options import (
     AloneOption,
     FaultsOption,
     GpusOption,
+    HostsOption,
     LauncherOption,
     MachineOption,
     RanksOption,
     parse_gpus,
+    refuse_hosts_without_model,
 )
 from gpuexplorer.cli.output import Output
 from gpuexplorer.cli.progress import wait_for, working
@@ -52,6 +54,7 @@ def run(
     gpus: GpusOption = None,
     machine: MachineOption = None,
     faults: FaultsOption = None,
+    hosts: HostsOption = None,
     ranks: RanksOption = None,
     launcher: LauncherOption = None,
     alone: AloneOption = False,
@@ -67,6 +70,7 @@ def run(
     from gpuexplorer.engine.connection import open_connection
     from gpuexplorer.probes.lookup import find_probes, names_with_prefix
 
+    refuse_hosts_without_model(machine, hosts)
     surrounding = join_job(machine, faults, ranks, launcher, alone=alone)
     with ExitStack() as opened:
         if surrounding:
@@ -76,7 +80,9 @@ def run(
         size_bytes, chosen_gpus = None if size is None else parse_bytes(size), parse_gpus(gpus)
         target = Output(output, [machine]) if output else None
         with working("Opening the machine"):
-            connection = surrounding or opened.enter_context(open_connection(machine, faults or (), ranks, launcher))
+            connection = surrounding or opened.enter_context(
+                open_connection(machine, faults or (), ranks, launcher, hosts)
+            )
         stop_on_signal(connection.interrupt)
         started = connection.start(
             *names,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.record import Record
 
@@ -102,7 +103,7 @@ class Handshake(Record, frozen=True):
     rounds: int
 
 
-Experiment = Copies | Chase | SmMap | Handshake | Messages
+Experiment = Copies | Chase | SmMap | Handshake | Messages | CollectiveCall
 
 
 class Sample(Record, frozen=True):

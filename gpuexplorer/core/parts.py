@@ -77,6 +77,8 @@ class Nic(Record, frozen=True):
     device: str | None = None  # mlx5_0, where the id is NIC0
     bus_id: str | None = None
     host: str | None = None
+    rate_gbit: float | None = None  # of its port, in Gbit/s
+    down: bool | None = None
 
 
 class BridgeKind(StrEnum):

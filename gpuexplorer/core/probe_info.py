@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.messages import Exchange
 from gpuexplorer.core.record import Record
 
@@ -76,6 +77,7 @@ class ProbeInfo(Record, frozen=True):
     sweep: bool = False  # its cells make curves, against size or `axis`
     axis: str | None = None  # what its cells' `step` counts
     exchange: Exchange | None = None  # of messages or a collective
+    collective: Collective | None = None  # of NCCL's, where it is one that is modelled
 
     @property
     def is_plain_copy(self) -> bool:

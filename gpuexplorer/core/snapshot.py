@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.display import Displayable
 from gpuexplorer.core.files import write_atomically
@@ -57,6 +58,7 @@ class Source(Record, frozen=True):
     options: dict[str, str | int | tuple[int, ...]] = {}  # noqa: RUF012 - msgspec copies it. Arguments of run().
     host: str | None = None  # the label that a launcher put before its lines, where one text held several
     gaps: tuple[str, ...] = ()  # why it is incomplete; each rules out a pass
+    nccl: NcclSetup | None = None
 
 
 class ReadingKind(IntEnum):

@@ -8,6 +8,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 BYTES_PER_GB = 1e9
+BITS_PER_BYTE = 8
 
 
 def format_bytes(size_bytes: float) -> str:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.error_text import cause_in, driver_code_in
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.messages import Exchange
@@ -55,6 +56,7 @@ _EXCHANGES = {
     r"^rank_halo$": Exchange.HALO,
     r"^(rank_all_reduce|nccl_all_reduce_\w+)$": Exchange.ALL_REDUCE,
 }
+_COLLECTIVES = {rf"^nccl_{each}_(busbw|algbw|time)$": each for each in Collective}
 _SWEEP = r"_sweep_|^(rank|osu|nccl)_(?!.*_matrix$)"
 _UNVERIFIED = r"^(p2p_test|osu)_|^host_latency_cpu$|^device_sm_latency_map$"
 _OSU_PROTOCOLS = {
@@ -92,6 +94,7 @@ def _typed_probe(probe: ProbeInfo) -> ProbeInfo:
         verified=not re.search(_UNVERIFIED, probe.name),
         sweep=bool(re.search(_SWEEP, probe.name)),
         exchange=first(_EXCHANGES),
+        collective=first(_COLLECTIVES),
     )
 
 

@@ -144,22 +144,28 @@ def connect(
     faults: "Iterable[Fault | str]" = (),
     ranks: int | None = None,
     launcher: "Launcher" = None,
+    hosts: int | None = None,
 ) -> Connection:
     """Open this machine: its GPUs, or with a warning that says why, only its host.
 
     `"cuda"` insists on GPUs and `"host"` leaves them alone. A model's name, a machine's TOML file, a topology or a
-    snapshot opens a model instead, into which `faults` can be injected.
+    snapshot opens a model instead, into which `faults` can be injected. `hosts` repeats a model and joins the copies
+    by their NICs.
 
     `ranks` starts that many MPI ranks, each with one GPU, through `mpiexec` or a `launcher` such as `"srun -N 2"`.
     """
-    connection = open_connection(target, faults, ranks, launcher)
+    connection = open_connection(target, faults, ranks, launcher, hosts)
     if target is None and connection.no_gpu_reason:
         warnings.warn(f"{connection.no_gpu_reason} Measuring the host instead.", stacklevel=2)
     return connection
 
 
 def open_connection(
-    target: Target = None, faults: "Iterable[Fault | str]" = (), ranks: int | None = None, launcher: "Launcher" = None
+    target: Target = None,
+    faults: "Iterable[Fault | str]" = (),
+    ranks: int | None = None,
+    launcher: "Launcher" = None,
+    hosts: int | None = None,
 ) -> Connection:
     """`connect` for callers that show `no_gpu_reason` themselves."""
     with_ranks = ranks is not None or launcher is not None
@@ -168,7 +174,9 @@ def open_connection(
             raise ExplorerError("A model needs no ranks or launcher: it takes one rank for each of its GPUs.")
         from gpuexplorer.model.opening import open_model
 
-        return Connection(open_model(target, faults))
+        return Connection(open_model(target, faults, hosts))
+    if hosts is not None:
+        raise ExplorerError("Only a model can be repeated, as in connect('dgx-h100', hosts=4). Real hosts take ranks.")
     if faults:
         raise ExplorerError("Faults can be injected only into a model, such as connect('dgx-h100', faults=...).")
     if with_ranks:

@@ -3,20 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from gpuexplorer.core.ends import ALL
-from gpuexplorer.core.measurement import Measurement, Origin, Status
-from gpuexplorer.core.messages import Exchange
+from gpuexplorer.core.measurement import Cell, Measurement, Origin, Status
 from gpuexplorer.core.parts import Gpu
-from gpuexplorer.core.probe_info import Convention, Ends, ProbeInfo, ProbeKind, Tool
+from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.nccl_log import NcclLog
 from gpuexplorer.formats.nccl_rows import ROW_START, ResultRow, parse_row
 from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted, with_cause
+from gpuexplorer.probes.collectives import OUT_OF_PLACE, collective_cell, collective_probes
 
 _COLLECTIVES = (
     "all_reduce|all_gather|reduce_scatter|alltoallv|alltoall|broadcast|reduce|sendrecv|scatter|gather|hypercube"
@@ -40,6 +40,12 @@ _LONGEST_ROW_CHARS = 300
 _ALL_REDUCE_RATIO = 1.2  # bus over algorithm bandwidth: only an all-reduce of three or more ranks exceeds 1
 
 
+class _Logged(NamedTuple):
+    """A line of NCCL's own log."""
+
+    text: str
+
+
 @dataclass
 class _Run:
     collective: str | None = None
@@ -54,6 +60,7 @@ class _Run:
     step: tuple[int, int] = (2, 0)  # a factor, and bytes to add
     out_of_bounds: int | None = None
     failure: str | None = None
+    log: NcclLog = field(default_factory=NcclLog)
 
     def feed(self, line: str) -> None:
         just_listed, self.just_listed = self.just_listed, None
@@ -80,10 +87,11 @@ class _Run:
 
     def reading(self, label: str) -> Reading:
         collective = self.collective or _deduced_collective(self.rows)
-        probes = _probes(collective)
+        probes = collective_probes(collective)
         measurements = list(self._measurements(probes))
         if self.failure:
-            stopped = _cell(probes[0], "", None, None, Status.FAILED, f"nccl-tests stopped: {self.failure}")
+            reason = f"nccl-tests stopped: {self.failure}"
+            stopped = _outcome(collective_cell(probes[0], "", None), None, Status.FAILED, reason)
             measurements.append(with_cause(stopped, _FAILURE.split(self.failure)[-1]))  # a host's name comes first
         ranks_whole = len(self.gpus) == max(self.gpus, default=-1) + 1
         cut = not self.failure and self._is_cut()
@@ -99,7 +107,8 @@ class _Run:
         tool = f"nccl-tests {self.version}".strip()
         gaps = ["The nccl-tests table is cut off or damaged; only its whole figures were read."] if cut else []
         topology = Topology(gpus, gpus_hidden=True)
-        return imported(ReadingKind.BENCHMARK, label, tool, topology, measurements, probes, notes, gaps)
+        setup = self.log.setup(split=self.split)
+        return imported(ReadingKind.BENCHMARK, label, tool, topology, measurements, probes, notes, gaps, nccl=setup)
 
     def _is_cut(self) -> bool:
         """An excerpt of whole rows is not. A sweep that stops short of its stated end is."""
@@ -122,23 +131,27 @@ class _Run:
                 fault = unlocated if self.out_of_bounds and not located else fault
                 figures = (timing.bus_gbps, timing.algorithm_gbps, round(timing.time * self.ns_per_time_unit, 3))
                 # The buffer libraries' own sum is out of place, in float32.
-                like_ours = placement == "out-of-place" and (
+                like_ours = placement == OUT_OF_PLACE and (
                     not varied or (row.data_type, row.operation, root) == _OUR_SUM
                 )
                 for probe, figure in zip(probes, figures, strict=True):
                     status = Status.CORRUPT if fault else Status.OK
-                    cell = _cell(probe, series, row.size_bytes, None if fault else figure, status, fault)
-                    yield replace(cell, protocol=Protocol.NCCL) if like_ours else cell
+                    cell = collective_cell(probe, series, row.size_bytes, Protocol.NCCL if like_ours else None)
+                    yield _outcome(cell, None if fault else figure, status, fault)
 
 
 def read_nccl_tests(lines: Sequence[str], label: str) -> Iterator[Reading]:
     runs = [_Run()]
     for line in _whole_lines(lines):
         run = runs[-1]
+        if isinstance(line, _Logged):
+            run.log.feed(line.text)
+            continue
         program = _PROGRAM.search(line) if "concluded" not in line else None
         starts = _START.match(line) or _HEADER.match(line) or _RANK.match(line)
         finished = run.out_of_bounds is not None or run.failure
-        if (starts and run.rows) or (finished and (program or _START.match(line) or ROW_START.match(line))):
+        command = "NCCL_" in line and "=" in line
+        if (starts and run.rows) or (finished and (program or command or _START.match(line) or ROW_START.match(line))):
             runs.append(run := _Run())
         if program and not run.rows:
             run.collective = program[1]
@@ -146,25 +159,33 @@ def read_nccl_tests(lines: Sequence[str], label: str) -> Iterator[Reading]:
             runs.append(run := _Run(program[1]))
         elif "concluded" in line and (named := _PROGRAM.search(line)):
             run.collective = named[1]
+        if command:
+            run.log.feed_command(line)
         run.feed(line)
     yield from (run.reading(label) for run in runs if run.rows or run.gpus or run.failure)
 
 
-def _whole_lines(lines: Sequence[str]) -> Iterator[str]:
+def _whole_lines(lines: Sequence[str]) -> Iterator[str | _Logged]:
     """Rows in pieces are joined. If one then does not add up, figures were split, and none of them is trusted."""
     found = list(_pieces(lines))
-    rows = (parse_row(" ".join(pieces), iteration_times=False) for pieces in found[:-1] if len(pieces) > 1)
+    printed = [pieces for pieces in found if isinstance(pieces, list)]
+    rows = (parse_row(" ".join(pieces), iteration_times=False) for pieces in printed[:-1] if len(pieces) > 1)
     trusted = all(row and row.whole and row.adds_up for row in rows)
     for pieces in found:
-        text = " ".join(pieces)
-        yield text if trusted or len(pieces) == 1 else " ".join(text.split()[:3])
+        if isinstance(pieces, _Logged):
+            yield pieces
+        else:
+            text = " ".join(pieces)
+            yield text if trusted or len(pieces) == 1 else " ".join(text.split()[:3])
 
 
-def _pieces(lines: Sequence[str]) -> Iterator[list[str]]:
+def _pieces(lines: Sequence[str]) -> Iterator[list[str] | _Logged]:
     """A row is printed in pieces, so NCCL's log can land in the middle of one."""
     pieces: list[str] = []
     for line in lines:
         log = _LOG.search(line) if "NCCL" in line and not _FAILURE.search(line) else None
+        if log:
+            yield _Logged(line[log.end() :].rstrip())
         if not (words := " ".join((line[: log.start()] if log else line).split())):
             continue
         if pieces and (ROW_START.match(words) or not words[0].isdigit()):
@@ -194,43 +215,8 @@ def _deduced_collective(rows: Sequence[ResultRow]) -> str:
 
 
 def all_probes() -> Iterator[ProbeInfo]:
-    return (probe for collective in (*_COLLECTIVES.split("|"), _UNNAMED) for probe in _probes(collective))
+    return (probe for collective in (*_COLLECTIVES.split("|"), _UNNAMED) for probe in collective_probes(collective))
 
 
-def _probes(collective: str) -> tuple[ProbeInfo, ProbeInfo, ProbeInfo]:
-    name, title = f"nccl_{collective}", f"NCCL {collective.replace('_', '-')}"
-    bus = "Algorithm bandwidth scaled by how much each rank must send, to compare with one link."
-    exchange = Exchange.ALL_REDUCE if collective == "all_reduce" else None
-    info = partial(
-        ProbeInfo,
-        kind=ProbeKind.COLLECTIVE,
-        ends=Ends.RANKS,
-        tool=Tool.NCCL_TESTS,
-        contended=True,
-        sweep=True,
-        exchange=exchange,
-    )
-    return (
-        info(f"{name}_busbw", f"{title}, bus bandwidth", bus, Convention.BUS),
-        info(f"{name}_algbw", f"{title}, algorithm bandwidth", "The size over the time.", Convention.ALGORITHM),
-        info(f"{name}_time", f"{title}, time", "The time of one operation.", Convention.MESSAGE),
-    )
-
-
-def _cell(
-    probe: ProbeInfo, series: str, size_bytes: int | None, value: float | None, status: Status, reason: str | None
-) -> Measurement:
-    return Measurement(
-        probe=probe.name,
-        series=series,
-        src=ALL,
-        dst=ALL,
-        initiator=ALL,
-        engine="nccl",
-        size_bytes=size_bytes,
-        unit="ns" if probe.convention is Convention.MESSAGE else "GB/s",
-        value=value,
-        status=status,
-        reason=reason,
-        origin=Origin.IMPORTED,
-    )
+def _outcome(cell: Cell, value: float | None, status: Status, reason: str | None) -> Measurement:
+    return Measurement(**asdict(cell), value=value, status=status, reason=reason, origin=Origin.IMPORTED)

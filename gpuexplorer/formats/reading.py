@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.error_text import cause_in, driver_code_in
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Origin
@@ -27,12 +28,13 @@ def imported(
     notes: Iterable[str] = (),
     gaps: Iterable[str] = (),
     origin: Origin = Origin.IMPORTED,
+    nccl: NcclSetup | None = None,
 ) -> Reading:
     """`gaps` say what is cut off or damaged. They are shown as notes too."""
     cells = tuple(measurements)
     used = {cell.probe for cell in cells}
     described = tuple({probe.name: probe for probe in probes if probe.name in used}.values())
-    source = Source(origin, label, tool, gaps=tuple(dict.fromkeys(gaps)))
+    source = Source(origin, label, tool, gaps=tuple(dict.fromkeys(gaps)), nccl=nccl)
     all_notes = tuple(dict.fromkeys([*source.gaps, *notes]))
     return Reading(kind, Snapshot(topology, cells, described, (source,), all_notes), label)
 

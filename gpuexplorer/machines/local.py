@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import UnsupportedError
@@ -20,6 +21,7 @@ from gpuexplorer.machines.discovery.facts import attempt
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.machine import Identity, Machine
 from gpuexplorer.probes.footprint import footprint_bytes
+from gpuexplorer.probes.requirements import NOT_TIMED
 from gpuexplorer.probes.stopping import Sampling
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ class LocalMachine(Machine):
             self._gpus = GpuBench(dict(enumerate(cuda.devices)), topology, recorder)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        if isinstance(experiment, CollectiveCall):
+            raise UnsupportedError(NOT_TIMED)
         topology = self.identity.topology
         if self._gpus and any(gpu_index(end) is not None for end in footprint_bytes(topology, experiment)):
             return self._gpus.measure(experiment, sampling)

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.errors import ExplorerError, unknown_name
+from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode, Peering
 from gpuexplorer.core.topology import MAX_GPUS, Topology
-from gpuexplorer.core.units import GIB, MIB
+from gpuexplorer.core.units import GIB, MIB, counted
 from gpuexplorer.model.assumptions import FIRST_MULTICAST_GENERATION, default_peering, typical_host
 from gpuexplorer.model.machine_file import MachineFile, Socket
 from gpuexplorer.model.machine_spec import MachineSpec
@@ -67,7 +68,15 @@ class _Assembly:
             host_spec = replace(host_spec, link_gbps=file.cpu.link_gbps, peer_link_gbps=peer_gbps)
         peaks = {node.id: file.cpu.memory_gbps or host_spec.memory_gbps for node in self._nodes}
         peaks |= {gpu.id: file.gpu_memory_gbps or self._spec_of(gpu).memory_gbps for gpu in topology.gpus}
-        return MachineSpec(topology, host_spec, peaks)
+        return MachineSpec(topology, host_spec, peaks, self._network())
+
+    def _network(self) -> Network | None:
+        if self._file.network is None:
+            return None
+        network, listed = Network.parse(self._file.network), len(self._nics) // self._file.hosts
+        if listed not in (0, network.nics):
+            raise ExplorerError(f"`network` has {counted(network.nics, 'NIC')}, and the sockets list {listed}.")
+        return network
 
     def _spec(self, name: str) -> GpuSpec:
         if spec := find_gpu_spec(name):

@@ -26,6 +26,7 @@ from gpuexplorer.routing.hardware_table import GpuSpec, HostSpec, hardware_table
 from gpuexplorer.routing.routes import Paths
 
 FIRST_MULTICAST_GENERATION = 4  # of NVLink
+APART = "they are in different hosts with no NVLink between them"
 
 _GPUS_OF_A_SOCKET = 4
 
@@ -86,7 +87,7 @@ def default_peering(paths: Paths, a: Gpu, b: Gpu, specs: tuple[GpuSpec, GpuSpec]
     if paths.over_nvlink(a.id, b.id):
         reason = None
     elif a.host != b.host:
-        reason = "they are in different hosts with no NVLink between them"
+        reason = APART
     elif not all(spec.pcie_peers for spec in specs):
         reason = "the driver allows none over PCIe on GeForce cards"
     elif specs[0].board == "mesh" and paths.home(a.id) != paths.home(b.id):

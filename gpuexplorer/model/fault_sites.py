@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import combinations
 
 from gpuexplorer.core.grouping import group_values
-from gpuexplorer.core.parts import Gpu, LinkKind, NumaNode
+from gpuexplorer.core.parts import Gpu, LinkKind, Nic, NumaNode
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.routing.hardware import working_generation
 from gpuexplorer.routing.routes import Paths
@@ -78,6 +78,18 @@ class FaultSites:
 
     def switched_gpus(self) -> list[Gpu]:
         return [gpu for gpu in self.topology.gpus if self.paths.fabric_port(gpu.id)]
+
+    def has_network(self) -> bool:
+        """Whether some GPUs are joined only by a network."""
+        gpus = self.topology.gpus
+        return any(gpu.host != gpus[0].host and not self.paths.over_nvlink(gpus[0].id, gpu.id) for gpu in gpus)
+
+    def nics(self) -> dict[str, Nic]:
+        """The NICs that are up and carry traffic, by their names in lower case, as a fault spells them."""
+        return {nic.id.lower(): nic for nic in self.topology.nics if not nic.down} if self.has_network() else {}
+
+    def halved_nic_rates(self) -> list[tuple[str, int]]:
+        return [(name, half) for name, nic in self.nics().items() if (half := int((nic.rate_gbit or 0) / 2))]
 
     def _turns_in(self, switch: str, a: Gpu, b: Gpu) -> bool:
         if self.topology.can_access(a.index, b.index) is False:

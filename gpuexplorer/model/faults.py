@@ -28,6 +28,7 @@ def _each(parts: Callable[[FaultSites], Iterable[str]]) -> Callable[[FaultSites]
 
 
 _FROM_HOST, _PAIRS = "host_to_device_memcpy_ce", "device_to_device_memcpy_write_ce"
+_ALL_GATHER = "nccl_all_gather_busbw"  # always a ring, where an all-reduce on two nodes can hide a slow network
 FAULTS = {
     "nvlink-down": FaultType(
         "Pull NVLinks",
@@ -104,6 +105,38 @@ FAULTS = {
         "one_to_all_multicast_sm",
         injection.restart_fabric_manager,
         lambda sites: [(None, None)] * any(gpu.multicast for gpu in sites.switched_gpus()),
+    ),
+    "nic-down": FaultType(
+        "Pull a NIC's cable",
+        "The port of {part} down",
+        "nic2",
+        _ALL_GATHER,
+        injection.take_nic_down,
+        _each(FaultSites.nics),
+    ),
+    "nic-rate": FaultType(
+        "Slow a NIC",
+        "The port of {part} trained down to {amount} Gbit/s",
+        "nic2:200",
+        _ALL_GATHER,
+        injection.lower_nic_rate,
+        FaultSites.halved_nic_rates,
+    ),
+    "gpudirect-off": FaultType(
+        "Turn off GPUDirect",
+        "No GPUDirect RDMA, so that data between nodes passes through host memory",
+        "",
+        _ALL_GATHER,
+        injection.disable_gpudirect,
+        lambda sites: [(None, None)] * bool(sites.nics()),
+    ),
+    "sockets": FaultType(
+        "Fall back to sockets",
+        "TCP sockets in place of RDMA",
+        "",
+        _ALL_GATHER,
+        injection.fall_back_to_sockets,
+        lambda sites: [(None, None)] * sites.has_network(),
     ),
 }
 

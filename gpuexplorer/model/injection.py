@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.ends import gpu_end, natural_order
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.parts import Link, Peering
+from gpuexplorer.core.parts import Link, Nic, Peering
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.model.fault_sites import FaultSites
 from gpuexplorer.model.machine_spec import MachineSpec
@@ -16,6 +16,7 @@ from gpuexplorer.routing.hardware import PCIE_WIDTHS, working_generation
 from gpuexplorer.routing.routes import Paths
 
 _MOST_PARTS_LISTED = 16
+_NICS = "NICs that join several hosts, as with hosts=2"
 
 
 class Injection(NamedTuple):
@@ -143,6 +144,37 @@ def restart_fabric_manager(fault: Injection) -> MachineSpec:
     fault.affected([gpu.id for gpu in fault.sites.switched_gpus() if gpu.multicast], "NVSwitches with multicast")
     error = "Binding memory to the multicast group failed: CUDA error 1, invalid argument."
     return replace(fault.machine_spec, multicast_error=error)
+
+
+def take_nic_down(fault: Injection) -> MachineSpec:
+    return _with_nic(fault.machine_spec, replace(_nic(fault), down=True))
+
+
+def lower_nic_rate(fault: Injection) -> MachineSpec:
+    nic = _nic(fault)
+    if not fault.amount or fault.amount >= (nic.rate_gbit or 0):
+        raise ExplorerError(f"The port runs at {nic.rate_gbit:g} Gbit/s: choose a lower rate.")
+    return _with_nic(fault.machine_spec, replace(nic, rate_gbit=float(fault.amount)))
+
+
+def disable_gpudirect(fault: Injection) -> MachineSpec:
+    fault.affected(fault.sites.nics(), _NICS)
+    return replace(fault.machine_spec, gpudirect=False)
+
+
+def fall_back_to_sockets(fault: Injection) -> MachineSpec:
+    fault.affected(["the network"] * fault.sites.has_network(), "a network between hosts, as with hosts=2")
+    return replace(fault.machine_spec, sockets=True)
+
+
+def _nic(fault: Injection) -> Nic:
+    nics = fault.sites.nics()
+    return nics[fault.affected(nics, _NICS)[0]]
+
+
+def _with_nic(machine_spec: MachineSpec, changed: Nic) -> MachineSpec:
+    nics = tuple(changed if nic.id == changed.id else nic for nic in machine_spec.topology.nics)
+    return replace(machine_spec, topology=replace(machine_spec.topology, nics=nics))
 
 
 def _with_links(topology: Topology, changed: Mapping[int, Link]) -> Topology:

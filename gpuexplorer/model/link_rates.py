@@ -4,17 +4,21 @@ import math
 from collections.abc import Sequence
 
 from gpuexplorer.core.ends import HOST, gpu_index
+from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.experiment import Engine, Transfer
-from gpuexplorer.core.parts import LinkKind
+from gpuexplorer.core.network import Network
+from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import GIB
+from gpuexplorer.core.units import BITS_PER_BYTE, GIB
 from gpuexplorer.model.flows import Flows
 from gpuexplorer.model.machine_spec import MachineSpec
 from gpuexplorer.model.routes import ModelRoutes
 from gpuexplorer.routing.fair_share import fair_rates_gbps
 from gpuexplorer.routing.hardware import working_generation
 from gpuexplorer.routing.hardware_table import hardware_table
+from gpuexplorer.routing.nccl_paths import NcclPaths
+from gpuexplorer.routing.node_rates import NodeRates
 
 
 class LinkRates(Record, frozen=True):
@@ -25,9 +29,9 @@ class LinkRates(Record, frozen=True):
     upload_gbps: float
     peer_gbps: float | None  # between the GPUs of one node, or of one NVLink fabric; None without peer access
     network_gbps: float | None = None  # of one NIC; None within one node
-    nics: int = 1  # of each node
     fabric: bool = False  # whether NVLink joins the nodes too
     staged_gbps: float = math.inf  # a measured staged copy, which bounds every path through the host
+    nodes: tuple[NodeRates, ...] = ()  # what NCCL gets in each node of a ring, where the topology shows it
 
 
 def link_rates_between(
@@ -46,15 +50,42 @@ def link_rates_between(
     crossings = [(a, b) for a, b in pairs if hosts[a] != hosts[b]]
     fabric = bool(crossings) and all(_reaches(topology, *pair) and routes.paths.over_nvlink(*pair) for pair in pairs)
     near = [pair for pair in pairs if fabric or pair not in crossings]
+    nccl, members = nccl_paths(machine_spec, routes), {gpu: topology.gpu(gpu_index(gpu) or 0) for gpu in gpus}
+    senders = dict.fromkeys(gpu for pair in crossings for gpu in pair)
     return LinkRates(
         ranks=len(gpus),
         download_gbps=slowest_gbps([(src, HOST) for src, _ in pairs]),
         upload_gbps=slowest_gbps([(HOST, dst) for _, dst in pairs]),
         peer_gbps=slowest_gbps(near) if near and all(_reaches(topology, *pair) for pair in near) else None,
-        network_gbps=typical_network_gbps(topology) if crossings else None,
-        nics=max(1, sum(nic.host == hosts[gpus[0]] for nic in topology.nics)),
+        network_gbps=min((_nic_gbps(nccl, members[gpu]) for gpu in senders), default=None),
         fabric=fabric,
+        nodes=tuple(nccl.nodes(list(members.values()))) if ring else (),
     )
+
+
+def nccl_paths(machine_spec: MachineSpec, routes: ModelRoutes | None = None) -> NcclPaths:
+    return NcclPaths(
+        machine_spec.topology,
+        (routes or ModelRoutes(machine_spec)).paths,
+        machine_spec.host,
+        assumed_network(machine_spec),
+        machine_spec.redirecting,
+        gpudirect=machine_spec.gpudirect,
+        sockets=machine_spec.sockets,
+    )
+
+
+def assumed_network(machine_spec: MachineSpec) -> Network:
+    return machine_spec.network or Network(1, typical_network_gbps(machine_spec.topology) * BITS_PER_BYTE)
+
+
+def _nic_gbps(nccl: NcclPaths, gpu: Gpu) -> float:
+    """The rate of the one NIC that a rank's messages take."""
+    nic = nccl.nics.one(gpu)
+    if not nic and nccl.nics.as_built(gpu):
+        raise UnsupportedError(f"No NIC of {gpu.host} is up.")
+    gbps = nccl.nic_gbps(nic) if nic else nccl.network.nic_gbps
+    return min(gbps, hardware_table().collectives.socket_gbps) if nccl.sockets else gbps
 
 
 def typical_network_gbps(topology: Topology) -> float:

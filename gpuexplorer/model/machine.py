@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpuexplorer.core.causes import Cause
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_end, gpu_index
 from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
@@ -17,14 +18,16 @@ from gpuexplorer.machines.machine import Identity, Machine
 from gpuexplorer.model.conditions import conditions_of
 from gpuexplorer.model.flows import Flows
 from gpuexplorer.model.latency import chase_ns
-from gpuexplorer.model.link_rates import LinkRates, link_rates_between
+from gpuexplorer.model.link_rates import LinkRates, link_rates_between, nccl_paths
 from gpuexplorer.model.machine_spec import MachineSpec
 from gpuexplorer.model.messages import step_s, uses_peer_access
 from gpuexplorer.model.routes import ModelRoutes
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.stopping import Sampling
+from gpuexplorer.routing.collective_rates import Algorithm, fastest, predictions
 from gpuexplorer.routing.fair_share import finish_times_ns
 from gpuexplorer.routing.hardware_table import hardware_table
+from gpuexplorer.routing.node_rates import Medium, NodeRates
 
 
 class ModelMachine(Machine):
@@ -44,6 +47,8 @@ class ModelMachine(Machine):
         self._least_capacity_bytes = min(self._capacities_bytes.values(), default=0)
         self._host_copiers: set[str] = set()
         self._link_rates: dict[tuple[tuple[str, ...], bool], LinkRates] = {}
+        self.nccl_paths = nccl_paths(machine_spec, self._routes)
+        self._nodes: dict[tuple[int, ...], list[NodeRates]] = {}
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
         if isinstance(experiment, Messages):
@@ -55,7 +60,9 @@ class ModelMachine(Machine):
             yield Sample((self._round_trip_ns(experiment),))
             return
         self._check_memory(experiment)
-        if isinstance(experiment, Chase):
+        if isinstance(experiment, CollectiveCall):
+            yield self._collective_sample(experiment)
+        elif isinstance(experiment, Chase):
             load_ns = chase_ns(experiment, self.identity.topology, self._routes)
             yield Sample((load_ns, load_ns * hardware_table().memory.gpu_clock_ghz))
         else:
@@ -66,6 +73,18 @@ class ModelMachine(Machine):
         return tuple(
             conditions_of(gpu, self._machine_spec, self._routes, copiers) for gpu in self.identity.topology.gpus
         )
+
+    def _collective_sample(self, call: CollectiveCall) -> Sample:
+        if call.gpus not in self._nodes:
+            self._nodes[call.gpus] = self.nccl_paths.nodes(list(map(self.identity.topology.gpu, call.gpus)))
+        nodes = self._nodes[call.gpus]
+        best = fastest(predictions(call.collective, nodes), call.size_bytes)
+        if self._machine_spec.multicast_error and best.algorithm in (Algorithm.NVLS, Algorithm.NVLS_TREE):
+            raise MeasurementError(self._machine_spec.multicast_error, cause=Cause.MULTICAST)
+        over_p2p = (node for node in nodes if node.ring.medium is not Medium.HOST_MEMORY)
+        if any(self._machine_spec.corrupting.intersection(ring) for node in over_p2p for ring in node.rings):
+            raise CorruptError(f"The {call.collective.label} reported success and delivered wrong values.")
+        return Sample(call.figures(best.time_us(call.size_bytes) * 1e3))
 
     def _step_s(self, messages: Messages) -> float:
         gpus = tuple(map(gpu_end, messages.ranks))
@@ -109,8 +128,8 @@ class ModelMachine(Machine):
                 f"The copy from {transfer.src} to {transfer.dst} reported success and delivered wrong bytes."
             )
 
-    def _check_memory(self, experiment: Copies | Chase) -> None:
-        buffers = [experiment] if isinstance(experiment, Chase) else experiment.transfers
+    def _check_memory(self, experiment: Copies | Chase | CollectiveCall) -> None:
+        buffers = experiment.transfers if isinstance(experiment, Copies) else [experiment]
         if 2 * sum(each.size_bytes for each in buffers) <= self._least_capacity_bytes:
             return
         for place, needed_bytes in footprint_bytes(self.identity.topology, experiment).items():

@@ -51,6 +51,7 @@ class MachineFile(TomlTable, frozen=True):
     description: str | None = None
     gpu_memory_gbps: PositiveNumber | None = None
     hosts: Annotated[int, Meta(ge=1, le=MAX_GPUS)] = 1
+    network: str | None = None
     peer_access: Literal["all", "nvlink", "none"] | None = None
     cpu: Cpu = Cpu()
     nvlink: Nvlink = Nvlink()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gpuexplorer.core.network import Network
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.routing.hardware_table import HostSpec
@@ -13,6 +14,7 @@ class MachineSpec(Record, frozen=True):
     topology: Topology
     host: HostSpec
     memory_peaks_gbps: Mapping[str, float]  # by GPU and by NUMA node
+    network: Network | None = None  # as its file states it
 
     # The effects of faults that discovery cannot see.
     slow_links: frozenset[int] = frozenset()  # PCIe links that stay at their present generation under load
@@ -21,3 +23,5 @@ class MachineSpec(Record, frozen=True):
     corrupting: frozenset[str] = frozenset()  # GPUs whose peer copies deliver wrong bytes
     multicast_error: str | None = None
     fabric_manager_runs: bool = True
+    gpudirect: bool = True
+    sockets: bool = False  # NCCL and MPI use TCP in place of RDMA

@@ -1,13 +1,21 @@
 """The time of one exchange between ranks, by each protocol."""
 
 import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from gpuexplorer.buffers.rules import DEFAULT_CHUNK_BYTES
+from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.messages import Exchange
+from gpuexplorer.core.network import Network
 from gpuexplorer.core.protocols import DataPath, Protocol, ProtocolScope
+from gpuexplorer.core.units import BITS_PER_BYTE
 from gpuexplorer.model.link_rates import LinkRates
+from gpuexplorer.routing.collective_rates import fastest, predictions
 from gpuexplorer.routing.hardware_table import hardware_table
+from gpuexplorer.routing.node_rates import NO_LIMIT, Limit, Medium, NodeRates
 
 
 def step_s(exchange: Exchange, protocol: Protocol, size_bytes: int, rates: LinkRates) -> float:
@@ -77,9 +85,10 @@ def _all_reduce_us(protocol: Protocol, size_bytes: int, rates: LinkRates) -> flo
     if protocol.spec.chunked:
         raise UnsupportedError("Pipelined staging sends messages, and cannot reduce.")
     if protocol is Protocol.NCCL:
-        gbps = _gpu_to_gpu_gbps(rates, spec.nccl_share, nics=rates.nics)
-        hops = 2 * min(others, 2 * math.log2(rates.ranks))  # a ring, or a tree where that is shorter
-        return spec.nccl_us + hops * (spec.nccl_hop_us + _network_us(rates)) + _wire_us(2 * own_share_bytes, gbps)
+        algorithms = predictions(Collective.ALL_REDUCE, _nccl_nodes(rates))
+        # What a call costs from Python includes NCCL's own start-up.
+        start_us = spec.nccl_us - hardware_table().collectives.base_us[0]
+        return start_us + fastest(algorithms, size_bytes).time_us(size_bytes)
     if protocol.spec.path is DataPath.POINTER:
         if not rates.peer_gbps or (rates.network_gbps and not rates.fabric):
             raise UnsupportedError("Its sum reads every rank's buffer through a pointer, which no network carries.")
@@ -91,6 +100,24 @@ def _all_reduce_us(protocol: Protocol, size_bytes: int, rates: LinkRates) -> flo
     # A CUDA-aware MPI commonly reduces on the host too, and does the staging itself.
     download_us, _, upload_us = _stages_us(size_bytes, rates)
     return on_host_us + max(download_us + upload_us, _wire_us(size_bytes, rates.staged_gbps))
+
+
+def _nccl_nodes(rates: LinkRates) -> Sequence[NodeRates]:
+    """The topology's nodes, or where the question is about other ranks than it shows, more that are like its first."""
+    apart = bool(rates.network_gbps) and not rates.fabric
+    if sum(node.gpus for node in rates.nodes) == rates.ranks and apart == (len(rates.nodes) > 1):
+        return rates.nodes
+    if rates.nodes:
+        node = rates.nodes[0]
+    else:
+        gbps = _gpu_to_gpu_gbps(replace(rates, network_gbps=None), hardware_table().messages.nccl_share)
+        node = NodeRates(1, NO_LIMIT if apart else Limit(gbps, Medium.PCIE, ""), host_links_gbps=rates.download_gbps)
+    if not apart:
+        return [replace(node, gpus=rates.ranks)]
+    if not node.nics:
+        node = node.with_network(Network(1, (rates.network_gbps or 0) * BITS_PER_BYTE))
+    count = max(2, math.ceil(rates.ranks / node.gpus))
+    return [replace(node, gpus=(rates.ranks + at) // count) for at in range(count)]
 
 
 def _stages_us(size_bytes: float, rates: LinkRates) -> tuple[float, float, float]:
@@ -105,13 +132,13 @@ def _mpi_us(size_bytes: float, rates: LinkRates) -> float:
     return spec.mpi_us + _wire_us(size_bytes, spec.mpi_gbps)
 
 
-def _gpu_to_gpu_gbps(rates: LinkRates, share: float, nics: int = 1) -> float:
+def _gpu_to_gpu_gbps(rates: LinkRates, share: float) -> float:
     """A library gets `share` of a copy engine's rate. Without peer access it goes through pinned host memory."""
     host_gbps = min(rates.download_gbps, rates.upload_gbps)
     if not rates.network_gbps or rates.fabric:
         return share * (rates.peer_gbps or min(host_gbps / 2, rates.staged_gbps))
     nic_gbps = min(rates.network_gbps * hardware_table().messages.network_share, host_gbps)
-    return min(nic_gbps * nics, share * rates.peer_gbps) if rates.peer_gbps else nic_gbps
+    return min(nic_gbps, share * rates.peer_gbps) if rates.peer_gbps else nic_gbps
 
 
 def _network_us(rates: LinkRates) -> float:

@@ -7,10 +7,10 @@ from pathlib import Path
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.machines.machine import Machine
 from gpuexplorer.model.assembly import assemble
 from gpuexplorer.model.assumptions import spec_of_snapshot, spec_of_topology
 from gpuexplorer.model.faults import Fault
+from gpuexplorer.model.hosts import repeated, with_nic_rates
 from gpuexplorer.model.machine import ModelMachine
 from gpuexplorer.model.machine_file import read_machine_file
 from gpuexplorer.model.machine_spec import MachineSpec
@@ -23,13 +23,18 @@ def model_names() -> list[str]:
     return sorted(path.stem for path in _REFERENCE_FOLDER.glob("*.toml"))
 
 
-def open_model(target: str | os.PathLike[str] | Topology | Snapshot, faults: Iterable[Fault | str] = ()) -> Machine:
+def open_model(
+    target: str | os.PathLike[str] | Topology | Snapshot, faults: Iterable[Fault | str] = (), hosts: int | None = None
+) -> ModelMachine:
     """A model of a reference machine, a machine's TOML file, a topology, a snapshot's topology, or a mystery."""
     if is_mystery(target):
         if _parsed(faults):
             raise ExplorerError("A mystery machine has its own fault, and takes no others.")
+        if hosts is not None:
+            raise ExplorerError("A mystery machine is one host. Repeat another model, such as dgx-h100.")
         return MysteryMachine(str(target), lambda name: _healthy(name)[1])
     label, machine_spec = _healthy(target)
+    machine_spec = with_nic_rates(machine_spec if hosts is None else repeated(machine_spec, hosts))
     for fault in _parsed(faults):
         machine_spec = fault.inject(machine_spec)
     return ModelMachine(label, machine_spec)

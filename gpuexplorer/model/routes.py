@@ -49,5 +49,5 @@ class ModelRoutes:
 
 def _found(path: Path | None, src: str, dst: str) -> Path:
     if path is None:
-        raise UnsupportedError(f"Only a network joins {src} and {dst}, and networks are not modelled.")
+        raise UnsupportedError(f"Only a network joins {src} and {dst}, and a copy cannot cross one.")
     return path

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from gpuexplorer.core.ends import HOST, gpu_index, numa_end
+from gpuexplorer.core.collectives import CollectiveCall
+from gpuexplorer.core.ends import HOST, gpu_end, gpu_index, numa_end
 from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, SmMap
 from gpuexplorer.core.topology import Topology
 
@@ -38,3 +39,6 @@ def _buffers(experiment: Experiment) -> Iterator[tuple[str, str, int]]:
             yield experiment.gpu, experiment.gpu, 0
         case Handshake():
             yield from ((end, end, 0) for end in (experiment.leader, experiment.follower))
+        case CollectiveCall():
+            size_bytes = experiment.size_bytes * (1 if experiment.in_place else 2)
+            yield from ((end, end, size_bytes) for end in map(gpu_end, experiment.gpus))

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.probes.catalogue import CATALOGUE
+from gpuexplorer.probes.collectives import COLLECTIVE_PROBES
 from gpuexplorer.probes.job import PlannedProbe
 from gpuexplorer.probes.memory_hierarchy import MEMORY_HIERARCHY
 from gpuexplorer.probes.numa_and_all_pairs import NUMA_AND_ALL_PAIRS
@@ -14,7 +15,8 @@ from gpuexplorer.probes.sweeps import SWEEPS
 from gpuexplorer.probes.transfer_list import is_transfer_list, transfer_list_probe
 
 PLANNED_PROBES: dict[str, PlannedProbe] = {
-    planned.name: planned for planned in (*SWEEPS, *NUMA_AND_ALL_PAIRS, *MEMORY_HIERARCHY, *PROTOCOL_PROBES)
+    planned.name: planned
+    for planned in (*SWEEPS, *NUMA_AND_ALL_PAIRS, *MEMORY_HIERARCHY, *PROTOCOL_PROBES, *COLLECTIVE_PROBES)
 }
 PROBES: dict[str, Probe | PlannedProbe] = {**CATALOGUE, **PLANNED_PROBES}
 

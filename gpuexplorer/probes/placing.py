@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.experiment import Experiment
 from gpuexplorer.core.messages import Messages
@@ -25,6 +26,8 @@ def participants(topology: Topology, experiment: Experiment) -> list[Rank]:
     ranks = {rank.index: rank for rank in ranks_of(topology)}
     if isinstance(experiment, Messages):
         return [ranks[index] for index in experiment.ranks]
+    if isinstance(experiment, CollectiveCall):
+        return [ranks[index] for index in experiment.gpus]
     names = dict.fromkeys(_words(experiment))
     if indices := [index for name in names if (index := gpu_index(name)) is not None]:
         return [ranks[index] for index in indices]

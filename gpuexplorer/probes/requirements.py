@@ -7,6 +7,7 @@ from gpuexplorer.probes.catalogue import STAGED_PROBE
 
 NO_GPU = "There is no GPU."
 ONE_GPU = "It needs two or more GPUs."
+NOT_TIMED = "gpuexplorer models NCCL's collectives, and does not time them: import the output of nccl-tests."
 UNKNOWN_SMS = "Its number of SMs is unknown."
 
 

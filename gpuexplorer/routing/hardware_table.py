@@ -63,11 +63,26 @@ class MessageSpec(SourcedRow, frozen=True):
     direct_share: float
     peer_us: float
     nccl_us: float
-    nccl_hop_us: float
     nccl_share: float
     network_us: float
     network_share: float
     network_gbps: dict[int, float]
+
+
+class CollectiveSpec(SourcedRow, frozen=True):
+    ring_shares: dict[int, float]
+    nvls_shares: dict[int, float]
+    nvls_least_gpus: int
+    nvls_most_gpus: int
+    pcie_share: float
+    shm_share: float
+    send_share: float
+    tree_share: float
+    socket_gbps: float
+    ll_share: float
+    base_us: tuple[float, float]
+    step_us: dict[str, tuple[float, float]]
+    nvls_us: float
 
 
 class GpuSpec(SourcedRow, frozen=True):
@@ -94,6 +109,7 @@ class HardwareTable(Record, frozen=True):
     engines: dict[str, EngineSpec]
     memory: MemorySpec
     messages: MessageSpec
+    collectives: CollectiveSpec
     gpus: tuple[GpuSpec, ...]
 
 

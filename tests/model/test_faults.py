@@ -123,7 +123,8 @@ def test_every_listed_fault_reads_back_and_changes_a_figure(name):
 
 
 def test_every_kind_has_a_reference_machine_and_a_bare_topology_has_faults_too():
-    assert {fault.kind for name in model_names() for fault in possible_faults(topology_of(name))} == set(FAULTS)
+    topologies = [*map(topology_of, model_names()), gx.connect("dgx-h100", hosts=2).topology]
+    assert {fault.kind for topology in topologies for fault in possible_faults(topology)} == set(FAULTS)
     assert all(topology_of(named(H100, 8), fault).gpus for fault in possible_faults(named(H100, 8)))
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import gpuexplorer as gx
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.experiment import Copies
 from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.probe_info import Ends, ProbeKind
@@ -23,5 +24,5 @@ def test_kind_and_ends_match_the_experiments(topology, name):
     experiments = [job.experiment for job in plan([PROBES[name]], topology, RunOptions(gpus=(0, 1, 2, 3)))]
     assert info.kind not in (None, ProbeKind.OTHER)
     for experiment in filter(None, experiments):
-        assert isinstance(experiment, Messages) == (info.ends is Ends.RANKS)
+        assert isinstance(experiment, Messages | CollectiveCall) == (info.ends is Ends.RANKS)
         assert isinstance(experiment, Copies) == (info.kind in (ProbeKind.COPY, ProbeKind.MEMORY_ACCESS))

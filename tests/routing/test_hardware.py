@@ -57,6 +57,7 @@ def test_every_row_cites_listed_sources_and_every_source_is_cited():
     table = hardware_table()
     links = [row for rows in table.links.values() for row in rows.values()]
     rows = [*links, *table.hosts.values(), *table.engines.values(), table.memory, table.messages, *table.gpus]
+    rows.append(table.collectives)
     assert all(row.sources for row in rows)
     assert {source for row in rows for source in row.sources} == set(table.sources)
 

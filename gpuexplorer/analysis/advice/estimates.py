@@ -13,14 +13,16 @@ from gpuexplorer.analysis.comparison import worst_of_repeats
 from gpuexplorer.core.ends import HOST, gpu_end, gpu_index
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Origin, Status
+from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import Convention
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import BITS_PER_BYTE
 from gpuexplorer.model.assumptions import spec_of_snapshot
 from gpuexplorer.model.closest_reference import large_one_way_copies
-from gpuexplorer.model.link_rates import LinkRates, link_rates_between, typical_network_gbps
+from gpuexplorer.model.link_rates import LinkRates, assumed_network, link_rates_between, typical_network_gbps
 from gpuexplorer.model.machine_spec import MachineSpec
 from gpuexplorer.model.messages import step_s, through_host_s
 from gpuexplorer.model.routes import ModelRoutes
@@ -67,9 +69,13 @@ class Estimates:
         model_inputs = self._inputs_by_layout[key]
         link_rates, notes = model_inputs.link_rates, model_inputs.notes
         if situation.peer_access is False:
-            link_rates = replace(link_rates, peer_gbps=None, fabric=False)
+            link_rates = replace(link_rates, peer_gbps=None, fabric=False, nodes=())
         elif situation.peer_access and not link_rates.peer_gbps and (ring or not apart):
-            link_rates = replace(link_rates, peer_gbps=min(link_rates.download_gbps, link_rates.upload_gbps))
+            link_rates = replace(link_rates, peer_gbps=min(link_rates.download_gbps, link_rates.upload_gbps), nodes=())
+        if apart and situation.network_gbps:
+            rate_gbit = situation.network_gbps * BITS_PER_BYTE
+            nodes = (node.with_network(Network(node.nics or 1, rate_gbit)) for node in link_rates.nodes)
+            link_rates = replace(link_rates, nodes=tuple(nodes))
         if apart:
             link_rates = replace(link_rates, network_gbps=situation.network_gbps or link_rates.network_gbps)
             why = "" if situation.network_gbps else ", which is typical of such a machine"
@@ -102,9 +108,8 @@ class Estimates:
         count = ranks or (2 * len(group) if apart and not far else max(len(group), 2))
         if apart and not far:
             peer_gbps = link_rates.peer_gbps if len(group) > 1 and count > 2 else None
-            link_rates = replace(
-                link_rates, network_gbps=typical_network_gbps(self._machine_spec.topology), peer_gbps=peer_gbps
-            )
+            network_gbps = assumed_network(self._machine_spec).nic_gbps
+            link_rates = replace(link_rates, network_gbps=network_gbps, peer_gbps=peer_gbps)
         if count > len(group):
             where = "on other nodes" if apart else "in the same node"
             notes = (*notes, f"It assumes more GPUs like these {where}, to make {count:,} ranks.")
@@ -131,7 +136,12 @@ class Estimates:
         if link_gbps := self._host_link_bound_gbps(names):
             unmeasured = (field for field in ("download_gbps", "upload_gbps") if field not in timed)
             rates |= {field: min(getattr(link_rates, field), link_gbps) for field in unmeasured}
-        link_rates = replace(link_rates, **rates)
+        fields = ("peer_gbps",) if link_rates.peer_gbps else ("download_gbps", "upload_gbps")
+        share = min(rates.get(field, math.inf) / getattr(link_rates, field) for field in fields)
+        if staged_gbps and not link_rates.peer_gbps:
+            share = min([share, *(staged_gbps / node.ring.gbps for node in link_rates.nodes if node.gpus > 1)])
+        nodes = tuple(node.slowed(min(share, 1), "the measured share") for node in link_rates.nodes)
+        link_rates = replace(link_rates, nodes=nodes, **rates)
         which = " and ".join(names) if len(names) < 3 else f"{len(names)} GPUs in a ring"
         notes = [f"The model covers {which}{', at the rates of the copies in this snapshot' if rates else ''}."]
         default_peers = (spec := find_gpu_spec(group[0].name)) is None or spec.pcie_peers

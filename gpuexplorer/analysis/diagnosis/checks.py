@@ -1,12 +1,15 @@
 """Running every check on one run, causes before symptoms."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuexplorer.analysis.collectives.jobs import Given
 from gpuexplorer.analysis.diagnosis import limits, references
 from gpuexplorer.analysis.diagnosis.codes import CODES
+from gpuexplorer.analysis.diagnosis.collectives import check_collectives
 from gpuexplorer.analysis.diagnosis.concurrency import collapse_findings
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.copy_types import copy_type_findings, multicast_cells, multicast_findings
@@ -16,6 +19,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unc
 from gpuexplorer.analysis.diagnosis.inventory import board_findings, nic_findings, shortfalls
 from gpuexplorer.analysis.diagnosis.judging import Judgement, judge
 from gpuexplorer.analysis.diagnosis.link_rates import link_rate_findings
+from gpuexplorer.analysis.diagnosis.network import check_messages, nic_state_findings
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts, nvlink_findings
 from gpuexplorer.analysis.diagnosis.observations import numa_findings, observations
 from gpuexplorer.analysis.diagnosis.paths import PCIE_PEERS, MeasuredPath, PathKey
@@ -28,6 +32,7 @@ from gpuexplorer.analysis.diagnosis.speed import explain, slow_parts
 from gpuexplorer.analysis.diagnosis.state import state_findings
 from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.network import Network
 
 _MOST_ALIKE = 3  # more findings of one kind become one
 
@@ -41,12 +46,21 @@ class CheckedRun(NamedTuple):
     gaps: list[Unchecked]  # why the run is incomplete
     unmeasured: dict[str, set[str]]  # for each kind of copy that it has, the GPUs that it leaves out
     rates: Iterator[Rate]  # computed as it is read
+    unjudged: list[Unchecked]  # what would let NCCL's or MPI's figures be judged, where they are not among its gaps
+    has_doubtful_figures: bool
 
 
-def check_run(context: Context, paths: dict[PathKey, MeasuredPath], against: Sequence[Reference] = ()) -> CheckedRun:
+def check_run(
+    context: Context,
+    paths: dict[PathKey, MeasuredPath],
+    against: Sequence[Reference] = (),
+    network: Network | None = None,
+) -> CheckedRun:
     judgements = judge(context, paths)
-    collectives = limits.large_collectives(context)
     alike = [each for each in against if not each.unlike]
+    given = Given(next((each.nccl_paths for each in alike if each.nccl_paths), None), network)
+    compared = {each.after.probe for reference in alike for each in reference.compared}
+    libraries = [check(context, given, compared) for check in (check_collectives, check_messages)]
 
     findings = [references.other_machine(context, each) for each in against if each.unlike]
     findings += _stated_faults(context, paths, alike)
@@ -55,7 +69,7 @@ def check_run(context: Context, paths: dict[PathKey, MeasuredPath], against: Seq
     multicasts, link_gbps = multicast_cells(context, judgements)
     findings += multicast_findings(context, multicasts, link_gbps, findings)
     findings += collapse_findings(context, paths.values(), _faulty_parts(findings))
-    findings += limits.collective_findings(context, collectives.values())
+    findings += (finding for each in libraries for finding in each.findings)
     findings += limits.stall_findings(context, _faulty_parts(findings))
     for reference in alike:
         findings += references.regressions(context, reference, _faulty_parts(findings))
@@ -63,15 +77,21 @@ def check_run(context: Context, paths: dict[PathKey, MeasuredPath], against: Seq
     findings += numa_findings(context, paths)
 
     judged = {id(each.cell): each.cell for judgement in judgements for each in judgement.path.figures}
-    judged |= {id(cell): cell for cell in (*collectives.values(), *multicasts)}
+    judged |= {id(cell): cell for cell in chain(multicasts, *(each.judged for each in libraries))}
     judged |= {id(each.after): each.after for reference in alike for each in reference.compared}
-    items = coverage(context, judgements, {cell.probe for cell in judged.values()})
+    weighed = {probe for each in libraries for probe in each.probes}
+    items = coverage(context, judgements, weighed | {cell.probe for cell in judged.values()})
+    hints = [hint for each in libraries for hint in each.hints]
+    items += [(each.subject, None) for each in libraries if each.judged]
+    items += [(hint.what, hint.why) for hint in hints]
     items += [(f"Against {reference.name}", None) for reference in alike if reference.compared]
     items += [item for reference in alike for item in reference.coverage]
-    all_gaps = [*gaps(context, judgements), *(gap for reference in alike for gap in reference.gaps)]
+    doubts = [gap for each in libraries for gap in each.gaps]
+    all_gaps = [*gaps(context, judgements), *doubts, *(gap for reference in alike for gap in reference.gaps)]
     ranked = _ranked(context, with_rates(findings, judgements, alike))
     unmeasured = unmeasured_gpus(context, judgements)
-    return CheckedRun(ranked, len(judged), items, all_gaps, unmeasured, path_rates(judgements, alike))
+    rates = chain(path_rates(judgements, alike), *(each.rates for each in libraries))
+    return CheckedRun(ranked, len(judged), items, all_gaps, unmeasured, rates, hints, bool(doubts))
 
 
 def _stated_faults(context: Context, paths: dict[PathKey, MeasuredPath], against: Sequence[Reference]) -> list[Finding]:
@@ -82,7 +102,7 @@ def _stated_faults(context: Context, paths: dict[PathKey, MeasuredPath], against
     findings += () if against else board_findings(context)
     # With a GPU missing, the numbers no longer name the same GPUs.
     topologies = [each.topology for each in against if len(each.topology.gpus) == len(context.gpus)]
-    findings += nic_findings(context, topologies)
+    findings += [*nic_findings(context, topologies), *nic_state_findings(context)]
     counts = {gpu: count for topology in topologies for gpu, count in nvlink_counts(topology).items()}
     unlinked = list(nvlink_findings(context, counts))
     return [*findings, *unlinked, *peer_access_findings(context, paths.values(), topologies, _faulty_parts(unlinked))]

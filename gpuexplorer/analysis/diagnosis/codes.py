@@ -23,13 +23,15 @@ _FABRIC = "systemctl status nvidia-fabricmanager; nvidia-smi -q | grep -A 3 Fabr
 _IOMMU = "sudo dmesg | grep -e DMAR -e IOMMU"
 _XID = "nvidia-smi -L; sudo dmesg | grep Xid"
 _MATRIX = "nvidia-smi topo -m"
+_PORTS = "ibstat | grep -e ^CA -e State -e Rate"
+_NCCL = f"env | grep ^NCCL_; {_MATRIX}; {_PORTS}"
 
 CORRUPTION = frozenset({"p2p-corrupt", "data-corrupt"})
 # Only timings show these, so a live check measures their cells again before it reports them.
 FROM_TIMING = frozenset(
     {"above-ceiling", "pcie-slow", "nvlink-slow", "remote-numa", "host-slow", "memory-slow", "acs-redirect"}
     | {"p2p-slower-than-staging", "pair-slow", "copy-type-slow", "multicast-slow", "p2p-stall"}
-    | {"concurrency-collapse", "below-baseline"}
+    | {"concurrency-collapse", "collective-slow", "network-slow", "below-baseline"}
 )
 
 CODES = {
@@ -49,6 +51,12 @@ CODES = {
     "gpu-missing": Explanation("A GPU is lost, or is hidden by CUDA_VISIBLE_DEVICES or a container.", _XID),
     "nic-missing": Explanation(
         "A NIC has fallen off the bus or has no driver, or a container hides it.", "lspci | grep -i -e ether -e infini"
+    ),
+    "nic-down": Explanation("Its cable, transceiver or switch port has failed, or the port is disabled.", _PORTS),
+    "nic-slow": Explanation(
+        "The port trained at a lower rate or width, often from a bad cable. NCCL gives each NIC an equal part of the "
+        "data, so it slows them all.",
+        _PORTS,
     ),
     "memory-missing": Explanation(
         "A memory module has failed or was never fitted, or this is a smaller configuration.",
@@ -167,10 +175,13 @@ CODES = {
         "A switch or a CPU mishandles several streams at once. Single copies do not show it, and collectives do.",
         "lspci -tv",
     ),
-    "collective-slow": Explanation(
-        "NCCL is probably not using NVLink, or one GPU's slow links limit the others.",
-        f"env | grep ^NCCL_; {_MATRIX}",
+    "network-slow": Explanation(
+        "MPI may use TCP in place of RDMA, or stage GPU buffers through the host. Or a NIC or the network is slow.",
+        _PORTS,
     ),
+    # Each of these two has the cause that fits its figures or its log.
+    "nccl-fallback": Explanation("", _NCCL),
+    "collective-slow": Explanation("", _NCCL),
     "iommu-translating": Explanation(
         "NVIDIA does not support PCIe peer copies through a translating IOMMU on bare metal: they can be slow, hang or "
         "be dropped. Boot with iommu=pt.",

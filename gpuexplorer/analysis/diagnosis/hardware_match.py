@@ -9,6 +9,8 @@ from gpuexplorer.core.units import counted
 from gpuexplorer.formats.matching import model_of
 from gpuexplorer.routing.hardware import find_gpu_spec
 
+_UNKNOWN_TO_THE_DRIVER = ("graphics", "device")
+
 
 def hardware_difference(ours: Topology, theirs: Topology, name: str) -> str | None:
     """A difference that no fault explains, as a sentence. Fewer GPUs of the same model may be a fault."""
@@ -33,6 +35,8 @@ def hardware_difference(ours: Topology, theirs: Topology, name: str) -> str | No
 
 
 def _model(gpu: Gpu) -> object:
+    if model_of(gpu) == _UNKNOWN_TO_THE_DRIVER:
+        return None
     return spec.name if (spec := find_gpu_spec(gpu.name)) else model_of(gpu)
 
 

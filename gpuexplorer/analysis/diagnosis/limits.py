@@ -1,7 +1,6 @@
-"""Figures above the hardware's limits, and collectives and latencies far outside the healthy range."""
+"""Figures above the hardware's limits, and latencies far outside the healthy range."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpuexplorer.analysis.diagnosis.context import Context
@@ -9,19 +8,16 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.paths import BEYOND_ANY_PCIE_GBPS, PEERS, Figure, MeasuredPath, PathKind
 from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.experiment import Engine
-from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.parts import Gpu, Link, LinkKind
-from gpuexplorer.core.probe_info import Convention, ProbeKind
-from gpuexplorer.core.units import MIB, counted, format_bytes, format_figure
+from gpuexplorer.core.probe_info import ProbeKind
+from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.routing.hardware import family_spec, find_gpu_spec, link_gbps, link_spec
 from gpuexplorer.routing.hardware_table import hardware_table
 
 _TIMER_SLACK = 1.12  # copies reach 97% of NVLink 2, and two clocks never quite agree
 _MOST_NVLINKS = 18
-_LARGE_COLLECTIVE_BYTES = 256 * MIB
 # Healthy peers take under 10 us, and 2 us.
 _STALLS_NS = {ProbeKind.COPY_LATENCY: 200_000, ProbeKind.POINTER_CHASE: 20_000}
-_SLOW_COLLECTIVE = 0.4  # of a GPU's NVLinks; healthy boards reach 70% and more
 
 
 def impossible_findings(context: Context, paths: Iterable[MeasuredPath]) -> Iterator[Finding]:
@@ -76,37 +72,6 @@ def _most_nvlink_gbps(gpu: Gpu) -> float:
     generation = spec.nvlink_generation if spec else max(hardware_table().links[LinkKind.NVLINK])
     link = link_spec(LinkKind.NVLINK, generation)
     return link.gbps * ((spec and spec.nvlinks) or _MOST_NVLINKS) if link else 0.0
-
-
-def large_collectives(context: Context) -> dict[str, Measurement]:
-    """The best bus bandwidth of each collective that was large, and ran among the GPUs of one NVSwitch board."""
-    ports = [context.routing.fabric_port(gpu) for gpu in context.gpus]
-    if (
-        len(ports) < 2
-        or not all(port and port.gbps for port in ports)
-        or len({gpu.host for gpu in context.gpus.values()}) > 1
-    ):
-        return {}
-    buses = {name for name, probe in context.probes.items() if probe.convention is Convention.BUS}
-    large: dict[str, list[Measurement]] = defaultdict(list)
-    for cell in context.snapshot.measurements if buses else ():
-        if cell.probe in buses and cell.value is not None and (cell.size_bytes or 0) >= _LARGE_COLLECTIVE_BYTES:
-            large[cell.probe].append(cell)
-    return {probe: max(cells, key=lambda cell: cell.value or 0) for probe, cells in large.items()}
-
-
-def collective_findings(context: Context, best: Iterable[Measurement]) -> Iterator[Finding]:
-    for cell in best:
-        ceiling_gbps = min(port.gbps or 0 for gpu in context.gpus if (port := context.routing.fabric_port(gpu)))
-        if (value := cell.value or 0) < _SLOW_COLLECTIVE * ceiling_gbps:
-            evidence = [
-                f"{cell_name(cell)}: at best {format_figure(value)} GB/s, at {format_bytes(cell.size_bytes or 0)}. "
-                f"Each GPU's NVLinks carry {format_figure(ceiling_gbps)} GB/s one way."
-            ]
-            title = "A collective runs far below the NVLinks' speed"
-            yield context.finding(
-                "collective-slow", Severity.WARN, [], title, evidence, cells=[cell], rates_gbps=(value, ceiling_gbps)
-            )
 
 
 def stall_findings(context: Context, known_faulty: set[str]) -> Iterator[Finding]:

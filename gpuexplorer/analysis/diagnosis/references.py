@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gpuexplorer.analysis.comparison import Change, as_snapshot, compare
 from gpuexplorer.analysis.diagnosis.attribution import by_faulty_gpu
 from gpuexplorer.analysis.diagnosis.context import Context
@@ -16,10 +18,14 @@ from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, 
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine
+from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Measurement, Origin, Status
+from gpuexplorer.core.network import Network
+from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.routing.nccl_paths import NcclPaths
 
 Baseline = Snapshot | str | os.PathLike[str]
 Expected = str | os.PathLike[str] | Topology
@@ -40,6 +46,7 @@ class Reference:
     changes: Sequence[Change] = ()
     shares_cells: bool = False
     modelled: bool = True  # its sizes are a data sheet's
+    nccl_paths: NcclPaths | None = None  # of a model
     gaps: list[Unchecked] = field(default_factory=list)
     coverage: list[CoverageItem] = field(default_factory=list)
 
@@ -52,12 +59,19 @@ class References:
     """The baseline and the expected machine. Both are opened here, so that a typo is caught before measuring."""
 
     def __init__(
-        self, baseline: Baseline | None = None, expected: Expected | None = None, gpus: Sequence[int] | None = None
+        self,
+        baseline: Baseline | None = None,
+        expected: Expected | None = None,
+        gpus: Sequence[int] | None = None,
+        *,
+        network: str | None = None,
+        hosts: int | None = None,
     ) -> None:
-        """With `gpus`, the verdict needs figures of only those."""
+        """With `gpus`, the verdict needs figures of only those. `hosts` repeats the expected machine."""
+        self.network = None if network is None else Network.parse(network)
         self.gpus = gpus
         self._baseline = None if baseline is None else _healthy_baseline(baseline)
-        self._model = None if expected is None else _Model(expected)
+        self._model = None if expected is None else _Model(expected, hosts)
 
     def left_out(self, context: Context) -> set[str]:
         return {gpu.id for gpu in context.gpus.values() if self.gpus is not None and gpu.index not in self.gpus}
@@ -93,8 +107,12 @@ def _healthy_baseline(baseline: Baseline) -> Snapshot:
 
 
 def _new_reference(context: Context, name: str, topology: Topology, *, is_baseline: bool) -> Reference:
-    reference = Reference(name, topology, is_baseline, hardware_difference(context.stated, topology, name))
-    if 0 < len(context.gpus) < len(topology.gpus) and context.stated.gpus_hidden:
+    ours, theirs = context.stated, topology
+    # A job of any size can run on hosts like the expected one.
+    if spans_hosts := not is_baseline and _is_job_on_hosts(context):
+        ours, theirs = _fullest_host(ours), _fullest_host(theirs)
+    reference = Reference(name, topology, is_baseline, hardware_difference(ours, theirs, name))
+    if 0 < len(context.gpus) < len(topology.gpus) and context.stated.gpus_hidden and not spans_hosts:
         why = f"The run was given {len(context.gpus)} GPUs, and {name} has {len(topology.gpus)}. Run it on all of them."
         reference.gaps.append(Unchecked("The other GPUs", why))
     if topology.nics and not context.lists_nics and context.stated.stated_relations:
@@ -105,6 +123,16 @@ def _new_reference(context: Context, name: str, topology: Topology, *, is_baseli
     if context.gpus and not any(gpu.name for gpu in context.gpus.values()):
         reference.coverage.append(("The GPUs' model", "The source does not name it."))
     return reference
+
+
+def _is_job_on_hosts(context: Context) -> bool:
+    only_libraries = bool(context.probes) and all(probe.ends is Ends.RANKS for probe in context.probes.values())
+    return only_libraries and len({gpu.host for gpu in context.gpus.values()}) > 1
+
+
+def _fullest_host(topology: Topology) -> Topology:
+    hosts = [tuple(gpus) for gpus in grouped(topology.gpus, lambda gpu: gpu.host)]
+    return replace(topology, gpus=max(hosts, key=len) if hosts else ())
 
 
 def _baseline_reference(context: Context, before: Snapshot, left_out: set[str]) -> Reference:
@@ -140,14 +168,16 @@ def _baseline_reference(context: Context, before: Snapshot, left_out: set[str]) 
 class _Model:
     """The expected machine. It makes one copy-engine copy along each kind of path that a model can be trusted for."""
 
-    def __init__(self, expected: Expected) -> None:
-        from gpuexplorer.engine.connection import open_connection
+    def __init__(self, expected: Expected, hosts: int | None) -> None:
+        from gpuexplorer.engine.connection import Connection
+        from gpuexplorer.model.opening import open_model
 
         if expected in ("cuda", "host"):
             raise ExplorerError(
                 f"The expected machine is a model, such as 'dgx-h100' or a TOML file, not {expected!r}."
             )
-        self._connection = open_connection(expected)
+        machine = open_model(expected, hosts=hosts)
+        self._connection, self._nccl_paths = Connection(machine), machine.nccl_paths
         # A model fills in what a topology leaves out, which was not expected of the machine.
         self._stated = expected if isinstance(expected, Topology) else self._connection.topology
         self._cells: dict[str, dict[tuple[str, str], Measurement]] = {}
@@ -156,6 +186,7 @@ class _Model:
         reference = _new_reference(context, f"the {self._connection.label} model", self._stated, is_baseline=False)
         if reference.unlike:
             return reference
+        reference.nccl_paths = self._nccl_paths
         reference.changes = [
             Change(before, best.cell, _MODEL_TOLERANCE)
             for path in paths

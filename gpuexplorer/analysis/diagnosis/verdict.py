@@ -42,13 +42,21 @@ class _Checked(NamedTuple):
     against: Sequence[Reference]
 
 
-def diagnose(snapshot: Snapshot, *, baseline: Baseline | None = None, expected: Expected | None = None) -> Diagnosis:
+def diagnose(
+    snapshot: Snapshot,
+    *,
+    baseline: Baseline | None = None,
+    expected: Expected | None = None,
+    network: str | None = None,
+) -> Diagnosis:
     """Judge a snapshot's figures, and name the fewest parts that explain the bad ones.
 
     `baseline` is an earlier snapshot or its file. `expected` is the machine that this one should be: a model's name,
-    a machine's TOML file or a topology.
+    a machine's TOML file or a topology. `network` is a node's NICs and the Gbit/s of each, such as `"8x400"`.
     """
-    return diagnose_snapshot(as_snapshot(snapshot, "What diagnose() is given"), References(baseline, expected))
+    return diagnose_snapshot(
+        as_snapshot(snapshot, "What diagnose() is given"), References(baseline, expected, network=network)
+    )
 
 
 def diagnose_snapshot(snapshot: Snapshot, references: References, *, with_rates: bool = False) -> Diagnosis:
@@ -90,7 +98,7 @@ def _diagnosis(
     return Diagnosis(
         findings=tuple(sorted(_with_notes_once(findings), key=finding_order)),
         checked=tuple(done),
-        unchecked=(*undecided, *not_done),
+        unchecked=tuple(dict.fromkeys([*undecided, *not_done])),
         judged_cells=judged_cells,
         origins=tuple(origin for origin in Origin if origin in origins),
         undecided=tuple(undecided),
@@ -116,7 +124,7 @@ def _check(run: SeparateRun, references: References) -> _Checked:
     context = Context(run.snapshot)
     paths = measured_paths(context)
     against = references.for_run(context, list(paths.values()))
-    result = check_run(context, paths, against)
+    result = check_run(context, paths, against, references.network)
     if left_out := references.left_out(context):
         result.coverage.insert(0, (f"Copies of {listed(in_order(left_out))}", "They were not selected."))
         result = result._replace(unmeasured={what: gpus - left_out for what, gpus in result.unmeasured.items()})
@@ -128,8 +136,10 @@ def _machine_gaps(machine: Sequence[_Checked], *, alone: bool) -> Iterator[Unche
     if not any(each.result.judged_cells for each in machine):
         # Output that names neither GPUs nor a host, as OSU's, is no sign of another machine.
         snapshots = [each.run.snapshot for each in machine]
+        if any(each.result.has_doubtful_figures for each in machine):
+            return
         if alone or any(each.topology.gpus or any(source.host for source in each.sources) for each in snapshots):
-            yield _NO_FIGURES
+            yield from [hint for each in machine for hint in each.result.unjudged] or [_NO_FIGURES]
         return
     unmeasured = [each.result.unmeasured for each in machine]
     for what in dict.fromkeys(what for each in unmeasured for what in each):

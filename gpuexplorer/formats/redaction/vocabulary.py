@@ -19,7 +19,7 @@ from gpuexplorer.formats.nvbandwidth.testcases import find_testcase
 from gpuexplorer.formats.p2p_test_probes import P2pTest
 from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE
 from gpuexplorer.probes.lookup import PROBES
-from gpuexplorer.probes.requirements import NO_GPU, ONE_GPU, UNKNOWN_SMS
+from gpuexplorer.probes.requirements import NO_GPU, NOT_TIMED, ONE_GPU, UNKNOWN_SMS
 from gpuexplorer.probes.transfer_list import is_transfer_list, transfer_list_probe
 from gpuexplorer.probes.wording import describe
 from gpuexplorer.routing.hardware import find_gpu_spec
@@ -88,7 +88,18 @@ _CAUSE_SENTENCES = {
 }
 _PLAIN_SENTENCES = (
     *_CAUSE_SENTENCES.values(),
-    *(REMOVED, NO_GPU, ONE_GPU, UNKNOWN_SMS, WAIVED, SKIPPED, HIDDEN_GPU_REASON, SHARED_GPU_NOTE, UNFINISHED),
+    *(
+        REMOVED,
+        NO_GPU,
+        NOT_TIMED,
+        ONE_GPU,
+        UNKNOWN_SMS,
+        WAIVED,
+        SKIPPED,
+        HIDDEN_GPU_REASON,
+        SHARED_GPU_NOTE,
+        UNFINISHED,
+    ),
     *("The run was cancelled.", "The run was interrupted.", "NVML: Not Supported", "CUDA reports none"),
     "This GPU is in no NVSwitch fabric.",
     "This is a virtual machine, so its PCIe tree and NUMA nodes may not be the real ones.",

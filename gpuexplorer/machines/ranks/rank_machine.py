@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError
@@ -29,6 +30,7 @@ from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE, LocalTopolo
 from gpuexplorer.machines.ranks.messages import MessageBench
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.placing import participants
+from gpuexplorer.probes.requirements import NOT_TIMED
 from gpuexplorer.probes.stopping import Sampling
 from gpuexplorer.runtime.devices import process_cuda
 from gpuexplorer.runtime.group import Group, RankInfo
@@ -74,6 +76,8 @@ class RankMachine(Machine):
         self._messages = MessageBench(world, progress, reports, joined.ranks)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        if isinstance(experiment, CollectiveCall):
+            raise UnsupportedError(NOT_TIMED)
         ranks = participants(self._topology, experiment)
         group = self._world.subgroup(rank.index for rank in ranks)
         outcome: list[Sample] | ExplorerError = []

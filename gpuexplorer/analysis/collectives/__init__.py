@@ -1,0 +1,1 @@
+"""What NCCL should reach on a machine, and how a run compares."""

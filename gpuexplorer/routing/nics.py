@@ -1,0 +1,29 @@
+"""Which NICs a GPU sends through."""
+
+from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.parts import Gpu, Nic
+from gpuexplorer.core.topology import Topology
+from gpuexplorer.routing.routes import Paths
+
+
+class NearestNics:
+    """For a completed topology. A NIC that is nearest to no GPU serves storage or management."""
+
+    def __init__(self, topology: Topology, paths: Paths) -> None:
+        self._paths = paths
+        self._by_host = group_values((nic.host, nic) for nic in topology.nics)
+
+    def as_built(self, gpu: Gpu) -> list[Nic]:
+        return self._nearest(gpu, self._by_host.get(gpu.host, []))
+
+    def up(self, gpu: Gpu) -> list[Nic]:
+        return self._nearest(gpu, [nic for nic in self._by_host.get(gpu.host, []) if not nic.down])
+
+    def one(self, gpu: Gpu) -> Nic | None:
+        """The NIC of a rank's own messages. Ranks share out those that are equally near."""
+        nics = self.up(gpu)
+        return nics[gpu.index % len(nics)] if nics else None
+
+    def _nearest(self, gpu: Gpu, nics: list[Nic]) -> list[Nic]:
+        by_distance = group_values((len(path), nic) for nic in nics if (path := self._paths.direct(gpu.id, nic.id)))
+        return by_distance[min(by_distance)] if by_distance else []
