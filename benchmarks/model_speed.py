@@ -36,6 +36,11 @@ def run(name: str, *probes: str) -> gx.Snapshot:
     return snapshot
 
 
+def one_collective(hosts: int) -> None:
+    with gx.connect("dgx-h100", hosts=hosts) as machine:
+        assert all(cell.value for cell in machine.run("nccl_all_reduce_busbw").measurements)
+
+
 def all_pairs_at_once() -> None:
     machine = open_model(RACK, ["nvlink-down:gpu5:6"])  # a fault, so that the copies do not all end together
     pairs = permutations([gpu.id for gpu in machine.identity.topology.gpus], 2)
@@ -69,6 +74,7 @@ def main() -> int:
         ("72 GPUs: all to one, one to all and all-to-all multicast", partial(run, RACK, *FANS), 5),
         (f"72 GPUs: all {len(every_fan)} fan and all-to-all probes", partial(run, RACK, *every_fan), None),
         ("72 GPUs: routes of the pair matrix", partial(route_all, run(RACK, PAIRS)), None),
+        ("64 hosts: opening the model, and an all-reduce by size", partial(one_collective, 64), 2),
         *((f"{n} GPUs: completion and a row of routes", partial(complete_and_route_a_row, n), None) for n in (72, 576)),
     ]
     missed = False

@@ -4,9 +4,11 @@ import { field, fill, h, option, table } from "./dom.js";
 import { plainForPlotly } from "./words.js";
 
 const UNSEEN_WIDTH = 480; // in a closed tab, which is still printed
+const DASHES = ["dash", "dot", "dashdot"];
 
 function lines({ lines, log_ticks: ticks, bands = [] }, { palette }, colours) {
-  const data = lines.flatMap(({ name, x, y, fitted }, at) => {
+  const data = lines.flatMap(({ name, x, y, fitted, expected }, at) => {
+    if (expected) return [{ x, y, name, mode: x.length > 1 ? "lines" : "markers", marker: { symbol: "line-ew-open", size: 18 }, line: { color: colours.muted, width: 2, dash: DASHES[at - lines.findIndex((line) => line.expected)] }, hovertemplate: "%{y:.4~g}" }];
     const color = palette.lines[at];
     const measured = { x, y, name, mode: "lines+markers", line: { color, width: 2.5 }, marker: { size: x.length > 30 ? 4 : 7 }, hovertemplate: "%{y:.4~g}" };
     return fitted ? [measured, { x, y: fitted, mode: "lines", line: { color, width: 1.5, dash: "dot", shape: "spline" }, showlegend: false, hoverinfo: "skip" }] : [measured];
@@ -16,7 +18,7 @@ function lines({ lines, log_ticks: ticks, bands = [] }, { palette }, colours) {
   // A narrow plateau's name ends where it does, clear of the climb to the next.
   const place = (from, to) => (to < 4 * from ? { x: Math.log10(to), xanchor: "right" } : { x: Math.log10(from * to) / 2 });
   const annotations = bands.map(([text, from, to, y]) => ({ text: `<b>${text}</b>`, ...place(from, to), y, yshift: 14, showarrow: false }));
-  return { data, layout: { xaxis, yaxis: { rangemode: "tozero" }, shapes, annotations, showlegend: lines.length > 1, hovermode: "x" } };
+  return { data, layout: { xaxis, yaxis: { rangemode: "tozero" }, shapes, annotations, showlegend: lines.length > 1 || lines[0].expected, hovermode: "x" } };
 }
 
 function grid({ grid: z, grid_rows: y, grid_groups: ends, y_title: unit }, { palette }, colours) {
@@ -56,11 +58,13 @@ function card({ title, caption, origins, headings, rows }, canvas) {
     h("p.muted", {}, caption));
 }
 
-export async function mount(element, { store, data, signal }) {
+/** `controls` and `beside` give what a panel adds to a plot: in the bar above it, and next to it. */
+export async function mount(element, { store, data, signal }, { controls = () => null, beside = () => null } = {}) {
   const Plotly = await store.library.plotly();
   if (signal.aborted) return;
   const subjects = [...new Set(data.map(({ subject }) => subject))];
   const [menu, cards] = [h("select", { onchange: () => show() }, subjects.map((subject) => option(subject))), h("div.analysis-plots")];
+  const added = h("span");
   let shown = [];
 
   const purge = () => shown.forEach(([, canvas]) => Plotly.purge(canvas));
@@ -68,11 +72,12 @@ export async function mount(element, { store, data, signal }) {
   function show() {
     purge();
     shown = data.filter(({ subject }) => subject === menu.value).map((plot) => [plot, h("div.analysis-canvas", { role: "img", "aria-label": plot.title })]);
-    fill(cards, shown.map((each) => card(...each)));
+    fill(cards, shown.map(([plot, canvas]) => [card(plot, canvas), beside(plot)]));
+    fill(added, shown.slice(0, 1).map(([plot]) => controls(plot)));
     draw();
   }
 
-  fill(element, subjects.length > 1 ? h("div.bar", {}, field("Show", menu)) : h("p.muted", {}, subjects[0]), cards);
+  fill(element, h("div.bar", {}, subjects.length > 1 ? field("Show", menu) : h("p.muted", {}, subjects[0]), added), cards);
   show();
   const resizes = new ResizeObserver(() => requestAnimationFrame(draw));
   resizes.observe(cards);

@@ -1,5 +1,6 @@
 // What the drawing plays for a cell or a protocol: a flow, which has `words` and `copies` that run at once.
 // A copy has `paths` of hops (several for a multicast), a `glyph` and an `initiator`. With `reads`, a request goes first.
+// A collective's flow comes from Python, with the hops of its `bottleneck`.
 
 import { asGpu } from "./store.js";
 import { endLabel } from "./words.js";

@@ -111,7 +111,7 @@ export function mount(element, { store, data, signal, places }) {
   store.on("flow", () => {
     if (asked === store.flow) return;
     play((flow = asked = store.flow));
-    topology.highlight(routeOf(flow, store.scene));
+    topology.highlight(routeOf(flow, store.scene, flow.bottleneck));
     replay.hidden = false;
   }, signal);
 }

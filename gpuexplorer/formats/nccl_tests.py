@@ -118,7 +118,9 @@ class _Run:
         return self.out_of_bounds is None and self.rows[-1].size_bytes * factor + added_bytes <= self.most_bytes
 
     def _measurements(self, probes: Sequence[ProbeInfo]) -> Iterator[Measurement]:
-        varied = len({(row.data_type, row.operation, row.root) for row in self.rows}) > 1
+        # A log line that lands in a row takes the word before it for part of its host's name.
+        columns = zip(*((row.data_type, row.operation, row.root) for row in self.rows), strict=True)
+        varied = any(len(set(column) - {None}) > 1 for column in columns)
         located = any(timing.wrong >= 1 for row in self.rows for timing in row.timings.values())
         unlocated = f"nccl-tests found wrong values in {self.out_of_bounds} checks, and does not say at which sizes."
         for row in (row for row in self.rows if row.size_bytes):

@@ -76,7 +76,9 @@ def nccl_paths(machine_spec: MachineSpec, routes: ModelRoutes | None = None) -> 
 
 
 def assumed_network(machine_spec: MachineSpec) -> Network:
-    return machine_spec.network or Network(1, typical_network_gbps(machine_spec.topology) * BITS_PER_BYTE)
+    topology = machine_spec.topology
+    nics = len(topology.nics) // len({gpu.host for gpu in topology.gpus} or [None])
+    return machine_spec.network or Network(max(nics, 1), typical_network_gbps(topology) * BITS_PER_BYTE)
 
 
 def _nic_gbps(nccl: NcclPaths, gpu: Gpu) -> float:

@@ -24,9 +24,14 @@ class Prediction(Record, frozen=True):
 
     algorithm: Algorithm
     bus_factor: float
-    peak: Limit
+    inside: Limit  # within the slowest node
+    network: Limit | None  # between nodes, if there are several
     latency_us: float
     low_latency_us: float = math.inf  # of NCCL's LL protocol, which gives up bandwidth for it
+
+    @property
+    def peak(self) -> Limit:
+        return slowest(self.inside, self.network or NO_LIMIT)
 
     def time_us(self, size_bytes: float) -> float:
         wire_us = self.wire_us(size_bytes)
@@ -68,14 +73,14 @@ class _Job:
     def ring(self) -> Prediction:
         passes, crossings = self._collective.passes or 1, len(self._nodes) - 1
         steps = passes * (self._ranks - 1 - crossings), passes * crossings
-        return self._prediction(Algorithm.RING, slowest(self._inside, self._network), *steps)
+        return self._prediction(Algorithm.RING, self._inside, self._network, *steps)
 
     def tree(self) -> Prediction:
         """A chain in each node carries the buffer up and down, where a ring sends a little less."""
         chain = self._inside.times(self._factor / 2, f"{self._ranks - 1}/{self._ranks}")
-        peak = slowest(chain, self._tree_network()).times(self._spec.tree_share, f"{self._spec.tree_share:g}")
+        chain = chain.times(self._spec.tree_share, f"{self._spec.tree_share:g}")
         depth = max(node.gpus for node in self._nodes) - 1
-        return self._prediction(Algorithm.TREE, peak, 2 * depth, 2 * self._levels)
+        return self._prediction(Algorithm.TREE, chain, self._tree_network(), 2 * depth, 2 * self._levels)
 
     def nvls(self) -> list[Prediction]:
         """Each GPU sends the switch its buffer, and then its own share of the sum."""
@@ -84,30 +89,35 @@ class _Job:
             return []
         gpus = min(self._spec.nvls_most_gpus, *(node.gpus for node in self._nodes))
         inside = slowest(*ports).times(2 * (gpus - 1) / (gpus + 1), f"{2 * (gpus - 1)}/{gpus + 1}")
-        network = self._tree_network().times(self._spec.tree_share, f"{self._spec.tree_share:g}")
+        network = self._tree_network() if self._levels else None
         latency_us = self._spec.nvls_us + 2 * self._levels * self._spec.step_us["network"][1]
         algorithm = Algorithm.NVLS_TREE if self._levels else Algorithm.NVLS
-        return [Prediction(algorithm, self._factor, slowest(inside, network), latency_us)]
+        return [Prediction(algorithm, self._factor, inside, network, latency_us)]
 
     def sends(self) -> Prediction:
         """In a sendrecv, one rank of each node sends to another node. In an all-to-all, every rank does."""
         alltoall = self._collective is Collective.ALLTOALL
-        limits = [node.alltoall if alltoall else node.sendrecv for node in self._nodes]
+        inside, limits = slowest(*(node.alltoall if alltoall else node.sendrecv for node in self._nodes)), [NO_LIMIT]
         for node in self._nodes if self._levels else ():
             peers, remote = self._ranks - 1, self._ranks - node.gpus
-            shared = node.network.times(peers / remote / node.gpus, f"{peers}/{remote} / {node.gpus} GPUs")
+            shared = node.network.times(peers / remote / node.gpus, f"{peers}/({remote} x {node.gpus})")
             limits.append(shared if alltoall else node.nic)
         # A rank serves several peers at a time.
         steps = math.ceil(math.log2(self._ranks)) if alltoall else 1
-        return self._prediction(Algorithm.SENDS, slowest(*limits), *((0, steps) if self._levels else (steps, 0)))
+        return self._prediction(
+            Algorithm.SENDS, inside, slowest(*limits), *((0, steps) if self._levels else (steps, 0))
+        )
 
     def _tree_network(self) -> Limit:
         """Two nodes exchange the buffer once each way. In a larger tree a node sends it twice."""
         crossings = 1 if len(self._nodes) == 2 else 2
         peers, ranks = self._ranks - 1, self._ranks * crossings / 2
-        return self._network.times(peers / ranks, f"{peers}/{ranks:g}")
+        share = self._spec.tree_share
+        return self._network.times(peers / ranks * share, f"{peers}/{ranks:g} x {share:g}")
 
-    def _prediction(self, algorithm: Algorithm, peak: Limit, inner_steps: int, network_steps: int) -> Prediction:
+    def _prediction(
+        self, algorithm: Algorithm, inside: Limit, network: Limit, inner_steps: int, network_steps: int
+    ) -> Prediction:
         inner = self._spec.step_us["nvlink" if self._inside.medium is Medium.NVLINK else "pcie"]
         low_latency_us, latency_us = (
             base_us + inner_steps * inner_us + network_steps * network_us
@@ -115,4 +125,6 @@ class _Job:
                 self._spec.base_us, inner, self._spec.step_us["network"], strict=True
             )
         )
-        return Prediction(algorithm, self._factor, peak, latency_us, low_latency_us)
+        return Prediction(
+            algorithm, self._factor, inside, network if self._levels else None, latency_us, low_latency_us
+        )

@@ -26,6 +26,13 @@ def as_built(topology: Topology) -> Topology:
     return replace(topology, links=tuple(map(_at_full_width, topology.links)))
 
 
+def with_healthy_nics(topology: Topology) -> Topology:
+    """The topology with every NIC up, at the highest rate that any has."""
+    rate_gbit = max(filter(None, (nic.rate_gbit for nic in topology.nics)), default=None)
+    nics = (replace(nic, down=nic.down and None, rate_gbit=nic.rate_gbit and rate_gbit) for nic in topology.nics)
+    return replace(topology, nics=tuple(nics))
+
+
 def _at_full_width(link: Link) -> Link:
     if link.width is None or link.width >= (link.max_width or 0):
         return link

@@ -19,6 +19,16 @@ _CUBE_RINGS = ((0, 1, 3, 7, 5, 4, 6, 2, 0), (0, 3, 2, 1, 5, 6, 7, 4, 0))
 Widths = dict[tuple[str, str], int | None]
 
 
+def states_nvlinks(topology: Topology) -> bool:
+    """Whether the source says which NVLinks there are, be it none."""
+    gpu_ids = {gpu.id for gpu in topology.gpus}
+    return (
+        any(link.kind is LinkKind.NVLINK for link in topology.links)
+        or any(gpu.nvlinks_up is not None for gpu in topology.gpus)
+        or any(each.a in gpu_ids and each.b in gpu_ids for each in topology.stated_relations)
+    )
+
+
 def with_nvlinks(topology: Topology) -> Topology:
     gpu_ids = {gpu.id for gpu in topology.gpus}
     listed = any(link.kind is LinkKind.NVLINK and not link.a.startswith("numa") for link in topology.links)

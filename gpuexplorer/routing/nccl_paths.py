@@ -75,6 +75,7 @@ class NcclPaths:
         rings = self._rings(gpus)
         ring = self._limit([leg for each in rings for leg in self._legs(legs_of(each))], len(rings))
         ids = tuple(gpu.id for gpu in gpus)
+        ring = replace(ring, paths=ring.paths[: len(ids)])
         few = len(ids) <= _MOST_GPUS_PAIRED
         alltoall = self._limit(self._legs(permutations(ids, 2), ids), len(ids) - 1) if few else ring
         sendrecv = self._limit(self._legs(legs_of(ids), ids), 1)
@@ -166,7 +167,9 @@ class NcclPaths:
         gbps, share = flows / loads[hop] if loads[hop] else math.inf, self._rate(hop, medium)[1]
         link = {LinkKind.NVLINK: "of NVLink", LinkKind.C2C: "of C2C", LinkKind.CPU: "between sockets"}
         words = f"{format_figure(gbps / share)} GB/s {link.get(hop.kind, 'of PCIe')}" + f" x {share:g}" * (share < 1)
-        return Limit(gbps, medium, words + " through host memory" * (medium is Medium.HOST_MEMORY), (hop.src, hop.dst))
+        full = tuple(each for each, load in loads.items() if math.isclose(load, loads[hop]))
+        words += " (through host memory)" * (medium is Medium.HOST_MEMORY)
+        return Limit(gbps, medium, words, full, tuple(leg.path for leg in legs))
 
     def _nvls(self, gpus: Sequence[Gpu]) -> Limit | None:
         ports = [port for gpu in gpus if gpu.multicast and (port := self.paths.fabric_port(gpu.id))]
@@ -176,7 +179,9 @@ class NcclPaths:
         if not (port.gbps and (share := hardware_table().collectives.nvls_shares.get(port.generation or 0))):
             return None
         words = f"{format_figure(port.gbps)} GB/s of NVLink x {share:g}"
-        return Limit(port.gbps * share, Medium.NVLINK, words, (port.src, port.dst))
+        full = tuple(each for each in ports if each.gbps == port.gbps)
+        paths = tuple((each, self.paths.reverse(each)) for each in ports)
+        return Limit(port.gbps * share, Medium.NVLINK, words, full, paths)
 
     def _with_nics(self, node: NodeRates, gpus: Sequence[Gpu]) -> NodeRates:
         if any(map(self.nics.as_built, gpus)):
@@ -191,7 +196,7 @@ class NcclPaths:
     def _with_own_nics(self, node: NodeRates, gpus: Sequence[Gpu]) -> NodeRates:
         """The NICs nearest to some GPU are used, each by the nearest GPU that has fewest others."""
         served: Counter[str] = Counter()
-        legs, limits = [], []
+        legs, rates_gbps = [], {}
         for nic, near in group_values((nic, gpu) for gpu in gpus for nic in self.nics.up(gpu)).items():
             gpu = min(near, key=lambda each: (len(self.paths.direct(each.id, nic.id) or ()), served[each.id]))
             served[gpu.id] += 1
@@ -200,8 +205,11 @@ class NcclPaths:
             for src, dst in permutations((gpu.id, nic.id)):
                 path = self.paths.direct(src, dst, self.redirecting) if direct else self.paths.through_host(src, dst)
                 legs.append(_Leg(path or (), Medium.NETWORK if direct else Medium.HOST_MEMORY))
-            limits.append(nic_limit(self.nic_gbps(nic), nic.id))
-        if not limits:
+            rates_gbps[nic.id] = self.nic_gbps(nic)
+        if not rates_gbps:
             return node
         reach = replace(self._limit(legs, 1), medium=Medium.NETWORK)
-        return replace(node, nics=len(limits), nic=slowest(*limits, reach))
+        least_gbps = min(rates_gbps.values())
+        ports = tuple(self.paths.climb(nic)[0] for nic, gbps in rates_gbps.items() if gbps == least_gbps)
+        port = replace(nic_limit(least_gbps), slowest=ports, paths=reach.paths)
+        return replace(node, nics=len(rates_gbps), nic=slowest(port, reach))

@@ -11,6 +11,7 @@ from gpuexplorer.core.record import Record
 from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.routing.hardware_table import hardware_table
 from gpuexplorer.routing.rings import Ring
+from gpuexplorer.routing.routes import Hop, Path
 
 
 class Medium(StrEnum):
@@ -26,7 +27,8 @@ class Limit(Record, frozen=True):
     gbps: float
     medium: Medium
     derivation: str  # a product that gives `gbps`
-    slowest: tuple[str, ...] = ()  # the two ends of the slowest link, or a NIC
+    slowest: tuple[Hop, ...] = ()  # those that are full
+    paths: tuple[Path, ...] = ()  # that the data takes; of several rings, the first
 
     def times(self, factor: float, words: str) -> Self:
         return replace(self, gbps=self.gbps * factor, derivation=f"{self.derivation} x {words}")
@@ -58,12 +60,12 @@ class NodeRates(Record, frozen=True):
     def with_network(self, network: Network) -> Self:
         """With these NICs in place of its own, all of them within the GPUs' reach."""
         reach_gbps = self.host_links_gbps / network.nics
-        reach = Limit(reach_gbps, Medium.NETWORK, f"{format_figure(reach_gbps)} GB/s that the GPUs' own links allow")
+        reach = Limit(reach_gbps, Medium.NETWORK, f"{format_figure(reach_gbps)} GB/s (what the GPUs' own links allow)")
         return replace(self, nics=network.nics, nic=slowest(nic_limit(network.nic_gbps), reach))
 
     def over_sockets(self) -> Self:
         gbps = hardware_table().collectives.socket_gbps
-        tcp = Limit(gbps, Medium.NETWORK, f"{gbps:g} GB/s over TCP sockets")
+        tcp = Limit(gbps, Medium.NETWORK, f"{gbps:g} GB/s (TCP sockets)")
         return replace(self, nics=1, nic=slowest(tcp, self.nic))
 
     def slowed(self, factor: float, words: str) -> Self:
@@ -73,6 +75,6 @@ class NodeRates(Record, frozen=True):
         return replace(self, ring=ring, alltoall=alltoall, sendrecv=sendrecv, nvls=nvls)
 
 
-def nic_limit(gbps: float, *nic: str) -> Limit:
+def nic_limit(gbps: float) -> Limit:
     share = hardware_table().messages.network_share
-    return Limit(gbps * share, Medium.NETWORK, f"{gbps:g} GB/s x {share:g}", nic)
+    return Limit(gbps * share, Medium.NETWORK, f"{gbps:g} GB/s x {share:g}")

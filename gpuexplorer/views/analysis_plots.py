@@ -27,6 +27,7 @@ class Line(Record, frozen=True):
     x: list[int]
     y: list[float]
     fitted: list[float] | None = None
+    expected: bool = False  # a model's, beside the figures
 
 
 class AnalysisPlot(Record, frozen=True):
@@ -150,7 +151,10 @@ def _points(curve: Iterable[Measurement]) -> tuple[list[int], list[float]]:
 
 
 def _size_ticks(curve: Iterable[Measurement]) -> tuple[tuple[int, str], ...]:
-    sizes = _points(curve)[0]
+    return size_ticks(_points(curve)[0])
+
+
+def size_ticks(sizes: Sequence[int]) -> tuple[tuple[int, str], ...]:
     return tuple(
         (1 << bits, format_bytes(1 << bits)) for bits in range(0, 44, 4) if sizes[0] <= 1 << bits <= sizes[-1]
     ) or ((sizes[0], format_bytes(sizes[0])),)

@@ -16,6 +16,7 @@ from gpuexplorer.views import palette
 from gpuexplorer.views.advice import advice_data
 from gpuexplorer.views.analysis_plots import AnalysisPlot, curve_plots, hierarchy_plots
 from gpuexplorer.views.charts import by_interest
+from gpuexplorer.views.collectives import collectives_data
 from gpuexplorer.views.findings import findings_data
 from gpuexplorer.views.summary import method_data, summary_data
 from gpuexplorer.views.topology import topology_payload
@@ -56,6 +57,7 @@ PANELS = {
         Panel("heatmap", "", places=("right", "card")),
         Panel("curves", "Size and SM count", lambda view_model: _plain(curve_plots(view_model.snapshot))),
         Panel("inside", "Inside the processor", lambda view_model: _plain(hierarchy_plots(view_model.snapshot))),
+        Panel("collectives", "Collectives", collectives_data),
         Panel("advice", "How to send a buffer", advice_data),
         Panel("code", "In Python", needs_kernel=True),
         Panel("method", "Method", method_data),

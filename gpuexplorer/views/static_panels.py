@@ -1,6 +1,6 @@
 """Panels other than the drawing and the heatmap as plain shapes, for a dashboard's static picture."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from textwrap import shorten, wrap
 
 from gpuexplorer.analysis.advice import advise
@@ -10,6 +10,7 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.units import format_bytes, format_figure
 from gpuexplorer.views.analysis_plots import AnalysisPlot, curve_plots, hierarchy_plots
+from gpuexplorer.views.collectives import collective_plots
 from gpuexplorer.views.palette import VERDICT_COLOURS, colour_at, scale_for
 from gpuexplorer.views.static_svg import (
     INK,
@@ -71,7 +72,7 @@ def _results(view_model: ViewModel) -> Iterator[StaticChart]:
     yield svg
 
 
-def _plots(plots: list[AnalysisPlot]) -> Iterator[StaticChart]:
+def _plots(plots: Sequence[AnalysisPlot]) -> Iterator[StaticChart]:
     for plot in plots[:_MOST_PLOTS]:
         svg = titled_chart(f"{plot.subject}: {plot.title}", f"{', '.join(plot.origins)}; {plot.y_title}")
         if plot.grid:
@@ -134,6 +135,7 @@ BENEATH_THE_DRAWING: dict[str, StaticPanel] = {
     "results": _results,
     "curves": lambda view_model: _plots(curve_plots(view_model.snapshot)),
     "inside": lambda view_model: _plots(hierarchy_plots(view_model.snapshot)),
+    "collectives": lambda view_model: _plots(collective_plots(view_model)[:2]),
     "advice": _advice,
     "method": _method,
 }

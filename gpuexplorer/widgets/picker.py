@@ -7,6 +7,7 @@ from gpuexplorer.core.probe_info import Convention
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import GIB, KIB, MIB, format_bytes
 from gpuexplorer.probes.catalogue import default_probes
+from gpuexplorer.probes.collectives import COLLECTIVE_PROBES
 from gpuexplorer.probes.job import PlannedProbe
 from gpuexplorer.probes.lookup import PROBES
 from gpuexplorer.probes.probe import Probe
@@ -22,7 +23,8 @@ def picker_data(topology: Topology) -> dict[str, Any]:
         "Across ranks": [probe for probe in PROBES.values() if probe.ranks and len(topology.ranks) > 1],
         "Standard": default_probes(has_gpus=has_gpus),
         "More kernels": [probe for probe in deeper if isinstance(probe, Probe) and probe.deep],
-        "Studies": [probe for probe in deeper if isinstance(probe, PlannedProbe)],
+        "Studies": [probe for probe in deeper if isinstance(probe, PlannedProbe) and not probe.info.collective],
+        "Collectives": COLLECTIVE_PROBES if has_gpus and len(topology.gpus) > 1 else (),
     }
     probes = [_facets(probe, family) for family, members in families.items() for probe in members]
     return {"probes": probes, "sizes": [(size, format_bytes(size)) for size in _SIZES_BYTES]}

@@ -8,7 +8,7 @@ from tests.notebooks.lessons import LESSONS, kernel_in, run_lesson
 
 pytestmark = pytest.mark.gpu
 
-# What each lesson shows only when it has used the GPU. The mystery is a model everywhere.
+# What each lesson shows only when it has used the GPU. Lessons 7 and 9 are models everywhere.
 SIGNS = {
     "1-tour": r"<Snapshot \(measured\): [1-9]",
     "2-topology": r"<Snapshot \(measured\): [1-9]",
@@ -18,6 +18,7 @@ SIGNS = {
     "6-protocols": r"protocol (copy_to_host|pipelined|direct_gpu): 0 wrong rows",
     "7-mystery": r"\(modelled\)",
     "8-acceptance": "Measured on your machine",
+    "9-collectives": r"\(modelled\)",
 }
 
 

@@ -11,6 +11,7 @@ from gpuexplorer.core.units import KIB, MIB
 
 # The model's curve is linear except where a pipeline's second chunk starts.
 _MODEL_SIZES_BYTES = (1, DEFAULT_CHUNK_BYTES, MAX_BYTES)
+_BEND_SIZES_BYTES = tuple(MIB << step for step in range(0, 13, 2))
 _SMALL_BYTES = 4 * KIB  # below this, time hardly depends on size
 _LARGE_BYTES = MIB  # from here on, a sweep shows its bandwidth
 
@@ -43,8 +44,10 @@ class Curve(Record, frozen=True):
         return str(self.outside[size_bytes > known[-1]])
 
 
-def modelled_curve(time_s: Callable[[int], float]) -> Curve:
-    return Curve(tuple(_MODEL_SIZES_BYTES), tuple(map(time_s, _MODEL_SIZES_BYTES)), Origin.MODELLED)
+def modelled_curve(time_s: Callable[[int], float], *, bends: bool = False) -> Curve:
+    """`bends` is for NCCL's all-reduce, which changes its algorithm and protocol with the size."""
+    sizes_bytes = tuple(sorted({*_MODEL_SIZES_BYTES, *(_BEND_SIZES_BYTES if bends else ())}))
+    return Curve(sizes_bytes, tuple(map(time_s, sizes_bytes)), Origin.MODELLED)
 
 
 def fitted_curve(times_s: Mapping[int, float], origin: Origin, model: Curve | None) -> Curve:

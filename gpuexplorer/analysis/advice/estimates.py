@@ -59,7 +59,8 @@ class Estimates:
         steps = 2 if situation.pattern == "pair" else 1  # of a round trip
         if situation.placement == "one_process" and protocol == "copy_to_host":
             return modelled_curve(lambda size: through_host_s(exchange, size, link_rates) / steps)
-        return modelled_curve(lambda size: step_s(exchange, Protocol(protocol), size, link_rates) / steps)
+        bends = protocol == Protocol.NCCL and situation.pattern == "all_reduce"
+        return modelled_curve(lambda size: step_s(exchange, Protocol(protocol), size, link_rates) / steps, bends=bends)
 
     def model_inputs(self, situation: Situation) -> ModelInputs:
         ring, apart = situation.pattern != "pair", situation.placement == "several_nodes"

@@ -1,7 +1,7 @@
 """The slowest and the fastest nodes that a job may have run on, given what is known of them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
 from functools import cache
@@ -18,10 +18,12 @@ from gpuexplorer.model.link_rates import nccl_paths
 from gpuexplorer.routing.collective_rates import Prediction, fastest, predictions
 from gpuexplorer.routing.hardware import find_gpu_spec
 from gpuexplorer.routing.hardware_table import GpuSpec, hardware_table
+from gpuexplorer.routing.inferred_nvlinks import states_nvlinks
 from gpuexplorer.routing.nccl_paths import NcclPaths
 from gpuexplorer.routing.node_rates import Medium, NodeRates
 
 GPUS_OF_A_BOARD = 8
+MOST_GPUS_OF_A_HOST = 32
 
 _GPUS_OF_A_SMALL_BOARD = 4
 _GPUS_OF_A_RACK = 72
@@ -29,11 +31,12 @@ _NARROWEST_SLOT = 0.25  # of a card's own PCIe rate
 _SLOWEST_RDMA = Network(1, 100)  # that is sold with NVLink boards
 _SLOWEST_ETHERNET = Network(1, 1)
 _UNNAMED_CARDS = "T4", "H100 PCIe"  # the slowest and the fastest that a GPU may be
+_UNNAMED_BRIDGED = "Quadro RTX 6000", "A40", "H100 NVL"
 _UNNAMED_BOARDS = "A800", "B200"
 _ALIKE_UNNAMED = Collective.ALL_GATHER, Collective.ALLTOALL, Collective.SENDRECV
 
 _NETWORK = "The network is unknown: give a node's NICs and their Gbit/s, as in --network 8x400."
-_WIRING = "The links between these GPUs are unknown: add the output of `nvidia-smi topo -m`, or give --expect."
+_WIRING = "The links between these GPUs are unknown: give --expect, or use all of them and add `nvidia-smi topo -m`."
 _SLOTS = "The PCIe slots may be slower than the cards: add NCCL's or hwloc's topology XML, or give --expect."
 _MODEL = "The GPUs' model is unknown: add any output that names it, or give --expect."
 _DOMAIN = "It is unknown whether NVLink joins the trays: run with NCCL_DEBUG=INFO, or give --expect gb200-nvl72."
@@ -68,6 +71,16 @@ def best(
     return fastest(predictions(collective or _ALIKE_UNNAMED[0], nodes)[: 1 if ring_only else None], size_bytes)
 
 
+def shows_links(topology: Topology) -> bool:
+    """Whether its links say more than its GPUs' names do. A PCIe tree alone says nothing of an NVLink board."""
+    on_boards = all((spec := find_gpu_spec(gpu.name)) and spec.board for gpu in topology.gpus)
+    return bool(topology.links) and (states_nvlinks(topology) or not on_boards)
+
+
+def has_nic_rates(topology: Topology) -> bool:
+    return bool(topology.nics) and all(nic.rate_gbit or nic.down for nic in topology.nics)
+
+
 def of_topology(topology: Topology, indices: Sequence[int], network: Network | None, copies: int = 1) -> Expectation:
     """For some GPUs of a topology that shows how they are linked, in each of `copies` such machines."""
     variants, doubts = [], []
@@ -82,7 +95,7 @@ def of_topology(topology: Topology, indices: Sequence[int], network: Network | N
     if any(node.ring.medium is not Medium.NVLINK for node in slowest) and any(link.inferred for link in own_links):
         slowest, doubts = [_in_narrow_slots(node) for node in slowest], [*doubts, _SLOTS]
     expectation = Expectation(slowest, quickest, tuple(doubts), floor=slowest)
-    if not network and topology.nics and all(nic.rate_gbit or nic.down for nic in topology.nics):
+    if not network and has_nic_rates(topology):
         return expectation
     hosts = grouped(gpus, lambda gpu: gpu.host)
     installed = sum(gpu.host == gpus[0].host for gpu in topology.gpus)
@@ -144,19 +157,21 @@ def _pace_gbps(nodes: Sequence[NodeRates]) -> float:
 
 
 def _in_narrow_slots(node: NodeRates) -> NodeRates:
-    return node.slowed(_NARROWEST_SLOT, "1/4 for the slowest likely slots")
+    return node.slowed(_NARROWEST_SLOT, "1/4 (the slowest likely slots)")
 
 
 def _identified(topology: Topology) -> Iterator[Topology]:
-    """The topology itself, or where it names no GPU, one for each generation that has its links."""
-    if any(find_gpu_spec(gpu.name) or gpu.compute_capability for gpu in topology.gpus):
+    """The topology itself, or where it names no GPU, one for each kind of GPU that fits what it says."""
+    stated = states_nvlinks(topology)
+    if any(find_gpu_spec(gpu.name) or (stated and gpu.compute_capability) for gpu in topology.gpus):
         yield topology
         return
-    nvlinks = max(topology.nvlinks_wired(gpu.id) for gpu in topology.gpus)
-    has_c2c = any(link.kind is LinkKind.C2C for link in topology.links)
-    fitting = (each for each in hardware_table().gpus if each.nvlinks == nvlinks and bool(each.c2c_links) == has_c2c)
-    names = {each.nvlink_generation: each.name for each in fitting}.values() if nvlinks else _UNNAMED_CARDS
-    for name in names or [None]:
+    names: Iterable[str] = _UNNAMED_CARDS if stated else (*_UNNAMED_CARDS, *_UNNAMED_BOARDS)
+    if nvlinks := max(topology.nvlinks_wired(gpu.id) for gpu in topology.gpus):
+        has_c2c = any(link.kind is LinkKind.C2C for link in topology.links)
+        fitting = (each for each in hardware_table().gpus if (each.nvlinks, each.c2c_links > 0) == (nvlinks, has_c2c))
+        names = {each.nvlink_generation: each.name for each in fitting}.values() or _UNNAMED_BRIDGED
+    for name in names:
         yield replace(topology, gpus=tuple(replace(gpu, name=name) for gpu in topology.gpus))
 
 
@@ -175,9 +190,9 @@ def _host_range(names: tuple[str, ...]) -> tuple[NodeRates, NodeRates]:
     if not (spec.board and alike) or (spec.board == "mesh" and spec.nvlinks <= 6 and count != GPUS_OF_A_BOARD):
         return _in_narrow_slots(node(gpus, p2p=False)), quickest
     if spec.board in ("hgx", "mesh") and 1 < count < _GPUS_OF_A_SMALL_BOARD:
-        return quickest.slowed((count - 1) / 3, f"{count - 1}/3 on a board of four"), quickest
+        return quickest.slowed((count - 1) / 3, f"{count - 1}/3 (a board of four)"), quickest
     if spec.board == "hgx" and count == _GPUS_OF_A_SMALL_BOARD:  # such a board gives a pair a third of the links
-        return replace(quickest, sendrecv=quickest.sendrecv.times(1 / 3, "1/3 on a board of four")), quickest
+        return replace(quickest, sendrecv=quickest.sendrecv.times(1 / 3, "1/3 (a board of four)")), quickest
     return quickest, quickest
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuexplorer.analysis.collectives import expectation
-from gpuexplorer.analysis.collectives.expectation import GPUS_OF_A_BOARD, Expectation
+from gpuexplorer.analysis.collectives.expectation import GPUS_OF_A_BOARD, MOST_GPUS_OF_A_HOST, Expectation
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import grouped
@@ -29,6 +29,10 @@ class Given(NamedTuple):
     model: NcclPaths | None = None
     network: Network | None = None
 
+    @property
+    def any_network(self) -> Network | None:
+        return self.network or (self.model.network if self.model else None)
+
 
 def nccl_setup(snapshot: Snapshot) -> NcclSetup:
     return next((source.nccl for source in snapshot.sources if source.nccl), NcclSetup())
@@ -50,8 +54,9 @@ def expectation_of(snapshot: Snapshot, given: Given) -> Expectation:
     if len(gpus) == 1:
         raise UnsupportedError("One rank sends nothing. Run it on two or more GPUs.")
     hosts = grouped(gpus, lambda gpu: gpu.host)
-    if topology.links and not topology.ranks:
-        return expectation.of_topology(topology, [gpu.index for gpu in gpus], given.network)
+    if expectation.shows_links(topology) and not topology.ranks:
+        network = given.network if expectation.has_nic_rates(topology) else given.any_network
+        return expectation.of_topology(topology, [gpu.index for gpu in gpus], network)
     _require_distinct(hosts)
     if given.model:
         return expectation.of_model(given.model, list(map(len, hosts)), given.network)
@@ -66,7 +71,7 @@ def _require_distinct(hosts: Sequence[Sequence[Gpu]]) -> None:
     for gpus in hosts:
         places = [place for gpu in gpus if (place := gpu.uuid or gpu.bus_id)]
         spec = find_gpu_spec(gpus[0].name)
-        too_many = spec and spec.board and spec.nvlinks > 6 and len(gpus) > GPUS_OF_A_BOARD
+        too_many = len(gpus) > (GPUS_OF_A_BOARD if spec and spec.board and spec.nvlinks > 6 else MOST_GPUS_OF_A_HOST)
         if too_many or len(set(places)) < len(places):
             raise UnsupportedError(
                 "Ranks share a GPU, or several nodes print one host name. Give each rank a GPU, and each node a name."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gpuexplorer.analysis.collectives import expectation
-from gpuexplorer.analysis.collectives.expectation import Expectation, best
+from gpuexplorer.analysis.collectives.expectation import MOST_GPUS_OF_A_HOST, Expectation, best
 from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import grouped
@@ -37,16 +37,23 @@ def expected_peaks(
     topology: Topology, gpus: Sequence[int] | None = None, network: Network | None = None, copies: int = 1
 ) -> Peaks | None:
     """Among these GPUs of each of `copies` such machines. None if there is one GPU, or too little is known."""
+    with suppress(UnsupportedError):
+        expected = expectation_for(topology, gpus, network, copies)
+        return _peaks(expected) if expected else None
+    return None
+
+
+def expectation_for(
+    topology: Topology, gpus: Sequence[int] | None = None, network: Network | None = None, copies: int = 1
+) -> Expectation | None:
     chosen = [gpu for gpu in topology.gpus if not gpu.unusable and (gpus is None or gpu.index in gpus)]
     if len(chosen) * copies < 2 or topology.ranks or any(gpu.mig for gpu in chosen):
         return None
-    with suppress(UnsupportedError):
-        if topology.links:
-            return _peaks(expectation.of_topology(topology, [gpu.index for gpu in chosen], network, copies))
-        if all(find_gpu_spec(gpu.name) for gpu in chosen):
-            hosts = [[gpu.name or "" for gpu in each] for each in grouped(chosen, lambda gpu: gpu.host)]
-            return _peaks(expectation.of_names(hosts * copies, network, None))
-    return None
+    if expectation.shows_links(topology):
+        return expectation.of_topology(topology, [gpu.index for gpu in chosen], network, copies)
+    hosts = [[gpu.name or "" for gpu in each] for each in grouped(chosen, lambda gpu: gpu.host)]
+    known = all(find_gpu_spec(gpu.name) for gpu in chosen) and max(map(len, hosts)) <= MOST_GPUS_OF_A_HOST
+    return expectation.of_names(hosts * copies, network, None) if known else None
 
 
 def _peaks(expected: Expectation) -> Peaks:

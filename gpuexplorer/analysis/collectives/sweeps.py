@@ -120,8 +120,9 @@ def _is_below(cells: Sequence[Measurement], prediction: Prediction, limit: Calla
 
 
 def _shares(prediction: Prediction, size_bytes: int) -> Shares:
-    shares = (_SENDS if prediction.algorithm is Algorithm.SENDS else _REDUCTIONS).get(
-        prediction.peak.medium, _OVER_PCIE
-    )
-    on_a_ring = prediction.algorithm is Algorithm.RING and prediction.peak.medium is Medium.NVLINK
+    medium = prediction.peak.medium
+    if prediction.network and medium is Medium.NVLINK:
+        medium = Medium.NETWORK
+    shares = (_SENDS if prediction.algorithm is Algorithm.SENDS else _REDUCTIONS).get(medium, _OVER_PCIE)
+    on_a_ring = prediction.algorithm is Algorithm.RING and medium is Medium.NVLINK
     return Shares(*(share * _BELOW_A_GIB for share in shares)) if on_a_ring and size_bytes < 0.99 * GIB else shares

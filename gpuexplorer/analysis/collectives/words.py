@@ -2,6 +2,7 @@
 
 from gpuexplorer.core.units import format_figure
 from gpuexplorer.routing.collective_rates import Prediction
+from gpuexplorer.routing.node_rates import Limit
 
 
 def span_words(low_gbps: float, high_gbps: float) -> str:
@@ -13,5 +14,10 @@ def expected_words(least: Prediction, most: Prediction, size_bytes: int) -> str:
 
 
 def derivation(prediction: Prediction) -> str:
-    peak = prediction.peak
-    return f"By {prediction.algorithm}, the peak is {peak.derivation} = {format_figure(peak.gbps)} GB/s."
+    peak, network = prediction.peak, prediction.network
+    spare = f" The network allows {_product(network)}." if network and network is not peak else ""
+    return f"By {prediction.algorithm}, the peak is {_product(peak)}.{spare}"
+
+
+def _product(limit: Limit) -> str:
+    return f"{limit.derivation} = {format_figure(limit.gbps)} GB/s"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpuexplorer.analysis.collectives.jobs import Given
 from gpuexplorer.analysis.diagnosis import limits, references
 from gpuexplorer.analysis.diagnosis.codes import CODES
-from gpuexplorer.analysis.diagnosis.collectives import check_collectives
+from gpuexplorer.analysis.diagnosis.collectives import check_collectives, with_known_fault
 from gpuexplorer.analysis.diagnosis.concurrency import collapse_findings
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.copy_types import copy_type_findings, multicast_cells, multicast_findings
@@ -69,7 +69,7 @@ def check_run(
     multicasts, link_gbps = multicast_cells(context, judgements)
     findings += multicast_findings(context, multicasts, link_gbps, findings)
     findings += collapse_findings(context, paths.values(), _faulty_parts(findings))
-    findings += (finding for each in libraries for finding in each.findings)
+    findings += [with_known_fault(finding, _faulty_parts(findings)) for each in libraries for finding in each.findings]
     findings += limits.stall_findings(context, _faulty_parts(findings))
     for reference in alike:
         findings += references.regressions(context, reference, _faulty_parts(findings))

@@ -1,18 +1,19 @@
 """Judging NCCL's bus bandwidth against what the topology, the expected machine and the network should give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.collectives import causes
+from gpuexplorer.analysis.collectives.causes import Fallback
 from gpuexplorer.analysis.collectives.expectation import Expectation
 from gpuexplorer.analysis.collectives.jobs import Given, expectation_of, nccl_setup
 from gpuexplorer.analysis.collectives.sweeps import JudgedSweep, Outcome, judge_sweep, peak_size_bytes
 from gpuexplorer.analysis.collectives.words import derivation, expected_words
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unchecked
-from gpuexplorer.analysis.phrases import listed
+from gpuexplorer.analysis.phrases import in_order, listed
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import group_values
@@ -81,6 +82,14 @@ def check_collectives(context: Context, given: Given, compared: set[str]) -> Lib
     return checks
 
 
+def with_known_fault(finding: Finding, faulty: Collection[str]) -> Finding:
+    """A collective is as slow as its slowest part, so a part that is known to be faulty is the first suspect."""
+    if not faulty or finding.code != "collective-slow":
+        return finding
+    first = f"The fault of {listed(in_order(faulty))} may explain it, since the slowest part sets the pace for all."
+    return replace(finding, cause=f"{first} If it stays slow once that is mended: {finding.cause}")
+
+
 def _is_a_ring(sweep: JudgedSweep, expected: Expectation) -> bool:
     ring = expected.most(sweep.collective, sweep.size_bytes, ring_only=True)
     return sweep.outcome is Outcome.UNDECIDED and sweep.most.algorithm is Algorithm.NVLS and sweep.reaches(ring)
@@ -101,7 +110,7 @@ def _slow(
         f"{worst.cell.probe}: {_figure(worst)}, where {least}{format_figure(expected_gbps)} is expected (modelled).",
         derivation(basis),
         *expected.assumptions,
-        *causes.settings_in_force(setup),
+        *causes.log_evidence(setup, expected),
         *([f"Also slow: {listed(each.cell.probe for each in slow[1:])}."] if slow[1:] else []),
     ]
     name = worst.collective.label if worst.collective else "collective"
@@ -121,25 +130,24 @@ def _fallbacks(
     context: Context, sweeps: Sequence[JudgedSweep], expected: Expectation, setup: NcclSetup
 ) -> Iterator[Finding]:
     """A slower transport is only a note if the figures are right anyway, or if the hardware may have no other."""
-    if not (cause := causes.stated_fallback(setup, expected.fastest)):
+    if not (fallback := causes.stated_fallback(sweeps[0], expected, setup)):
         return
-    specs = [find_gpu_spec(gpu.name) for gpu in context.gpus.values()]
-    capable = bool(specs) and all(spec and spec.board for spec in specs)
-    if cause is causes.SHM:
-        title, capable = (
-            "NCCL goes through host memory within a node",
-            bool(causes.stated_fallback(setup, expected.slowest)),
-        )
-    elif cause is causes.SOCKETS:
-        title = "NCCL uses TCP sockets between nodes"
-    else:
-        title = "NCCL uses no GPUDirect RDMA"
-        recent = (spec and float(spec.compute_capability) >= _FIRST_WITH_FULL_GPUDIRECT for spec in specs)
-        capable = capable and all(recent) and not any(spec and spec.c2c_links for spec in specs)
-    harmless = not capable or all(each.outcome is Outcome.HEALTHY for each in sweeps)
-    evidence = [f"{sweeps[0].cell.probe}: {_figure(sweeps[0])}.", *causes.settings_in_force(setup)]
-    severity, cells = Severity.INFO if harmless else Severity.WARN, (each.cell for each in sweeps)
-    yield replace(context.finding("nccl-fallback", severity, [], title, evidence, cells=cells), cause=cause)
+    boards = [spec for gpu in context.gpus.values() if (spec := find_gpu_spec(gpu.name)) and spec.board]
+    # A Grace CPU stages as fast as a NIC sends.
+    needs_gpudirect = (
+        float(each.compute_capability) >= _FIRST_WITH_FULL_GPUDIRECT and not each.c2c_links for each in boards
+    )
+    doubtful = any(each.outcome is not Outcome.HEALTHY for each in sweeps)
+    is_fault = {
+        Fallback.SOCKETS: doubtful and bool(boards),
+        Fallback.SHM: doubtful,
+        Fallback.FEWER_NICS: True,
+        Fallback.NO_GPUDIRECT: doubtful and any(needs_gpudirect),
+    }[fallback]
+    evidence = [f"{sweeps[0].cell.probe}: {_figure(sweeps[0])}.", *causes.log_evidence(setup, expected)]
+    severity, cells = Severity.WARN if is_fault else Severity.INFO, (each.cell for each in sweeps)
+    finding = context.finding("nccl-fallback", severity, [], fallback.title, evidence, cells=cells)
+    yield replace(finding, cause=fallback.cause)
 
 
 def _why_undecided(sweep: JudgedSweep, expected: Expectation) -> Iterator[str]:

@@ -14,6 +14,7 @@ from gpuexplorer.core.measurement import Cell
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.routing.completion import as_built, completed
+from gpuexplorer.routing.inferred_nvlinks import states_nvlinks
 from gpuexplorer.routing.routes import Paths
 
 _BUS_ID = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
@@ -41,11 +42,7 @@ class Context:
         for gpu in self.gpus:
             for hop in self.routing.climb(gpu):
                 self.beneath[hop.src].append(gpu)
-        self.nvlinks_stated = (
-            any(link.kind is LinkKind.NVLINK for link in self.stated.links)
-            or any(gpu.nvlinks_up is not None for gpu in self.stated.gpus)
-            or any(each.a in self.gpus and each.b in self.gpus for each in self.stated.stated_relations)
-        )
+        self.nvlinks_stated = states_nvlinks(self.stated)
 
     def gpu_at(self, end: str) -> Gpu | None:
         index = gpu_index(end)

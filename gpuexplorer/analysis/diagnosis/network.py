@@ -10,7 +10,6 @@ from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.messages import Exchange
-from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Nic
 from gpuexplorer.core.probe_info import Convention, ProbeKind, Tool
 from gpuexplorer.core.protocols import Protocol
@@ -50,13 +49,12 @@ def _name(nic: Nic) -> str:
 def check_messages(context: Context, given: Given, compared: set[str]) -> LibraryChecks:
     """OSU does not say where its ranks were, so a stated network is taken to mean that they were on two nodes."""
     checks, nearest = LibraryChecks("Messages between nodes"), NearestNics(context.topology, context.routing)
-    network = given.network or (given.model.network if given.model else None)
     slow: list[tuple[float, Measurement, float]] = []
     doubtful: dict[str, str] = {}
     unplaced: dict[str, str] = {}
     for cell in _best_between_nodes(context):
         is_osu = context.probes[cell.probe].tool is Tool.OSU
-        if not (nic_gbps := _nic_gbps(context, cell, nearest, given.network if is_osu else network)):
+        if not (nic_gbps := _nic_gbps(context, cell, nearest, Given(network=given.network) if is_osu else given)):
             unplaced[cell.probe] = f"{'If its ranks were on two nodes, give' if is_osu else 'Give'} {_NETWORK}"
             continue
         duplex = context.probes[cell.probe].convention is Convention.DUPLEX_SUMMED
@@ -96,11 +94,13 @@ def _best_between_nodes(context: Context) -> Iterator[Measurement]:
     return (max(alike, key=lambda cell: cell.value or 0) for alike in grouped(large, lambda cell: cell.key[:4]))
 
 
-def _nic_gbps(context: Context, cell: Measurement, nearest: NearestNics, network: Network | None) -> float | None:
-    if network:
-        return network.nic_gbps
-    nics = [nearest.one(gpu) if (gpu := context.gpu_at(end)) else None for end in (cell.src, cell.dst)]
-    return min(nic.rate_gbit or 0 if nic else 0 for nic in nics) / BITS_PER_BYTE
+def _nic_gbps(context: Context, cell: Measurement, nearest: NearestNics, given: Given) -> float | None:
+    """As the user states it; else as the two NICs do; else as the expected machine has it."""
+    nics = (nearest.one(gpu) if (gpu := context.gpu_at(end)) else None for end in (cell.src, cell.dst))
+    own_gbit = min(nic.rate_gbit or 0 if nic else 0 for nic in nics)
+    if own_gbit and not given.network:
+        return own_gbit / BITS_PER_BYTE
+    return network.nic_gbps if (network := given.any_network) else None
 
 
 def _slow(context: Context, slow: Sequence[tuple[float, Measurement, float]]) -> Finding:

@@ -38,7 +38,7 @@ def peer_access_findings(
             wrong.append((each, "NVLinks join them."))
         elif (fabric or each.src in isolated or each.dst in isolated) and _are_alike(context, each):
             wrong.append((each, "The other GPUs of the same model have it with each other."))
-        else:
+        elif context.stated.gpu(each.src).host == context.stated.gpu(each.dst).host:
             normal.append(each)
     explains: dict[str, set[int]] = defaultdict(set)
     for at, (each, _) in enumerate(wrong):

@@ -272,7 +272,7 @@ def _regression(context: Context, reference: Reference, gpus: tuple[str, ...], c
     evidence = [f"{cell_name(worst.after)}: {after}, and {before} in {reference.name}."]
     if len(changes) > 1:
         evidence.append(f"{counted(len(changes), 'cell')} are worse by more than their noise.")
-    halved = worst.after.unit == "GB/s" and (worst.relative or 0) < _HALVED
+    halved = any(each.after.unit == "GB/s" and (each.relative or 0) < _HALVED for each in changes)
     title = f"{listed(gpus) or 'The machine'} {'fall' if len(gpus) > 1 else 'falls'} short of {reference.name}"
     cells = (each.after for each in changes)
     return context.finding(

@@ -26,6 +26,8 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "name": ("Model", str),
     "cpu_model": ("Model", str),
     "device": ("Device", str),
+    "rate_gbit": ("Port", "{:g} Gbit/s".format),
+    "down": ("Port down", _yes_or_no),
     "host": ("Host", str),
     "socket": ("Socket", str),
     "cpus": ("CPUs", str),
@@ -49,7 +51,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "uuid": ("UUID", str),
     "serial": ("Serial", str),
 }
-_ABSENT_WHEN_NONE = ("unusable", "host", "device")
+_ABSENT_WHEN_NONE = ("unusable", "host", "device", "rate_gbit", "down")
 
 
 def part_facts(topology: Topology, parts: Sequence[Part]) -> dict[str, Any]:
