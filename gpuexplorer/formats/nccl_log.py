@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpuexplorer.core.collectives import NcclSetup
 
 _MOST_SETTINGS = 64
+_OF_INTEREST = re.compile(" via |set by env|Using|NVLS m| MNNVL |Connected all rings")
 _FROM_ENVIRONMENT = re.compile(r"\b(NCCL_[A-Z0-9_]{1,60}) set by environment to (.{1,200}?)\.?$")
 _IN_A_COMMAND = re.compile(r"""\b(NCCL_[A-Z0-9_]{1,60})=(?:'([^']{0,200})'|"([^"]{0,200})"|([^\s'";]{1,200}))""")
 _NETWORK = re.compile(r"Using network (\S{1,40})")
@@ -14,6 +15,11 @@ _NIC_PORT = re.compile(r"\[[0-9]{1,3}\](\w{1,40}:[0-9])/")
 _NVLS = re.compile(r"NVLS multicast support is (not )?available")
 _MNNVL = re.compile(r" MNNVL ([01])\b")
 _WITHOUT_GPUDIRECT = re.compile(r"Connected all rings.{0,40} GDR 0")
+
+
+def is_of_interest(line: str) -> bool:
+    """A quick test, since a log can have millions of lines."""
+    return bool(_OF_INTEREST.search(line))
 
 
 @dataclass

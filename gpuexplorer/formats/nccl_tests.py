@@ -13,7 +13,7 @@ from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.nccl_log import NcclLog
+from gpuexplorer.formats.nccl_log import NcclLog, is_of_interest
 from gpuexplorer.formats.nccl_rows import ROW_START, ResultRow, parse_row
 from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted, with_cause
 from gpuexplorer.probes.collectives import OUT_OF_PLACE, collective_cell, collective_probes
@@ -186,7 +186,7 @@ def _pieces(lines: Sequence[str]) -> Iterator[list[str] | _Logged]:
     pieces: list[str] = []
     for line in lines:
         log = _LOG.search(line) if "NCCL" in line and not _FAILURE.search(line) else None
-        if log:
+        if log and is_of_interest(line):
             yield _Logged(line[log.end() :].rstrip())
         if not (words := " ".join((line[: log.start()] if log else line).split())):
             continue

@@ -21,7 +21,7 @@ def test_a_slow_nic_shows_in_the_curves_the_rails_and_the_drawing(page, report):
     expect(panel.locator(".gx-topo-nic")).to_have_count(12)
     expect(panel.locator(".gx-topo-ailing")).to_have_text("NIC5100 Gb/s")
     button(page, "Show it on the drawing").click()
-    expect(page.locator(".gx-topo-status")).to_contain_text("The pace is set by NIC5.")
+    expect(page.locator(".gx-topo-caption-bar")).to_contain_text("The pace is set by NIC5.")
     expect(page.locator(".gx-topo-gpu.gx-topo-lit")).to_have_count(12)
     expect(page.locator(".gx-topo-wire.gx-topo-narrowest")).to_have_count(1)
 
