@@ -43,7 +43,7 @@ function plotOf(plot, scene, canvas) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: style.fontFamily, size: 13, color: ink },
-    legend: { orientation: "h", y: 1, yanchor: "bottom" },
+    legend: { orientation: "h", yref: "container", y: 1, yanchor: "top" },
     xaxis: { ...axis(plot.x_title), ...layout.xaxis },
     yaxis: { ...axis(plot.y_title), ...layout.yaxis },
   };

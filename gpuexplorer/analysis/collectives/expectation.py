@@ -36,9 +36,9 @@ _UNNAMED_BOARDS = "A800", "B200"
 _ALIKE_UNNAMED = Collective.ALL_GATHER, Collective.ALLTOALL, Collective.SENDRECV
 
 _NETWORK = "The network is unknown: give a node's NICs and their Gbit/s, as in --network 8x400."
-_WIRING = "The links between these GPUs are unknown: give --expect, or use all of them and add `nvidia-smi topo -m`."
-_SLOTS = "The PCIe slots may be slower than the cards: add NCCL's or hwloc's topology XML, or give --expect."
-_MODEL = "The GPUs' model is unknown: add any output that names it, or give --expect."
+_WIRING = "The GPUs' links are unknown: use `check --expect`, or run on all of them and add `nvidia-smi topo -m`."
+_SLOTS = "The PCIe slots may be slower than the cards: add NCCL's or hwloc's topology XML, or use `check --expect`."
+_MODEL = "The GPUs' model is unknown: add any output that names it, or use `check --expect`."
 _DOMAIN = "It is unknown whether NVLink joins the trays: run with NCCL_DEBUG=INFO, or give --expect gb200-nvl72."
 _SUBSET = "It is unknown which of a node's GPUs and NICs were used: run on all its GPUs."
 

@@ -1,5 +1,6 @@
 """The links that a collective uses, for the drawing to light and play. widgets/flows.js describes a flow."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -15,7 +16,7 @@ from gpuexplorer.model.link_rates import nccl_paths
 from gpuexplorer.routing.collective_rates import Algorithm, predictions
 from gpuexplorer.routing.nccl_paths import NcclPaths
 from gpuexplorer.routing.node_rates import Limit, Medium, NodeRates
-from gpuexplorer.routing.routes import Hop
+from gpuexplorer.routing.routes import Hop, Path
 
 _MOST_GPUS = 512  # of a machine whose links are lit
 _MOST_COPIES = 144
@@ -43,16 +44,13 @@ class Flows:
             nodes = self._nodes[tuple(gpus)]
             candidates = predictions(collective, nodes)
             chosen = next((each for each in candidates if each.algorithm is algorithm), candidates[0])
-            limits = [_inner_limit(collective, chosen.algorithm, node) for node in nodes]
-            limits += [node.nic for node in nodes] * (len(nodes) > 1)
-            paths = [path for limit in limits for path in limit.paths if path]
+            inner = [_inner_limit(collective, chosen.algorithm, node) for node in nodes]
+            outer = [node.nic for node in nodes] * (len(nodes) > 1)
+            limits, paths = [*inner, *outer], [*_some_paths(inner), *_some_paths(outer)]
             narrowest = [limit for limit in limits if limit.medium is chosen.peak.medium]
             least_gbps = min((limit.gbps for limit in narrowest), default=0)
             bottleneck = [hop for limit in narrowest if limit.gbps == least_gbps for hop in limit.slowest]
-            copies = [
-                {"paths": [list(map(_hop, path))], "glyph": "chunk", "initiator": path[0].src}
-                for path in paths[:: len(paths) // _MOST_COPIES + 1]
-            ]
+            copies = [{"paths": [list(map(_hop, path))], "glyph": "chunk", "initiator": path[0].src} for path in paths]
             rings = len(set(nodes[0].rings)) if chosen.algorithm is Algorithm.RING else 0
             several = f" One of {rings} rings is shown." * (rings > 1)
             words = f"{_WORDS[chosen.algorithm]}{several} {_slowest_words(bottleneck, chosen.peak.medium)}"
@@ -78,6 +76,11 @@ def _inner_limit(collective: Collective, algorithm: Algorithm, node: NodeRates) 
     if algorithm is Algorithm.SENDS:
         return node.alltoall if collective is Collective.ALLTOALL else node.sendrecv
     return node.nvls if node.nvls and algorithm in (Algorithm.NVLS, Algorithm.NVLS_TREE) else node.ring
+
+
+def _some_paths(limits: Sequence[Limit]) -> list[Path]:
+    paths = [path for limit in limits for path in limit.paths if path]
+    return paths[:: math.ceil(len(paths) / _MOST_COPIES) or 1]
 
 
 def _slowest_words(bottleneck: Sequence[Hop], medium: Medium) -> str:

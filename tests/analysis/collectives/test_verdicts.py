@@ -116,6 +116,11 @@ def test_the_first_ranks_of_a_cut_list_are_not_taken_for_the_job():
     assert judged(text).verdict == "unknown"
 
 
+def test_a_log_whose_hashes_markdown_took_reads_the_same():
+    text = nccl_log(482).replace("#  size", "#  out-of-place  in-place\n#  size").replace("# ", "")
+    assert judged(text).verdict == "pass"
+
+
 def test_topo_settles_how_two_gpus_are_wired():
     log = nccl_log(122, gpus=2)
     verdicts = [judged(topo(2, lambda a, b, word=word: word) + log).verdict for word in ("NV6", "NV18")]
