@@ -99,7 +99,7 @@ def test_the_keyboard_skips_to_the_advice(page, report):
     page.keyboard.press("Tab")
     expect(menu(page, "Buffers")).to_be_focused()
     tab(page, "How to send a buffer").press("ArrowLeft")
-    expect(tab(page, "Devices")).to_have_attribute("aria-selected", "true")
+    expect(tab(page, "Collectives")).to_have_attribute("aria-selected", "true")
 
 
 def test_on_a_phone_a_swipe_scrolls_and_changes_nothing_and_tables_fit(browser, in_chromium, tmp_path):

@@ -14,6 +14,7 @@ WORDS = {
     "heatmap": "Latency within one GPU, by working set",
     "curves": "Bandwidth by size",
     "inside": "Memory hierarchy",
+    "collectives": "Bus bandwidth among 8 GPUs",
     "advice": "Time by size",
     "method": "pinned host memory.",
 }
@@ -25,7 +26,7 @@ def picture(driver):
 
 @pytest.mark.parametrize("name", [name for name, panel in PANELS.items() if not panel.needs_kernel])
 def test_it_has_the_panels_that_were_asked_for(drive, name):
-    words = picture(drive("h100", panels=name))
+    words = picture(drive("dgx-h100" if name == "collectives" else "h100", panels=name))
     assert WORDS[name] in words
     assert not any(WORDS[other] in words for other in ("findings", "curves", "inside", "advice") if other != name)
 

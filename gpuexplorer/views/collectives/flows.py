@@ -29,7 +29,7 @@ _WORDS = {
 }
 
 
-class Flows:
+class CollectiveFlows:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self.gpu_count = len(topology.gpus)

@@ -24,7 +24,7 @@ from gpuexplorer.routing.collective_rates import Prediction
 from gpuexplorer.routing.completion import as_built, with_healthy_nics
 from gpuexplorer.routing.node_rates import NodeRates
 from gpuexplorer.views.analysis_plots import AnalysisPlot, Line, size_ticks
-from gpuexplorer.views.collectives.flows import Flows
+from gpuexplorer.views.collectives.flows import CollectiveFlows
 from gpuexplorer.views.collectives.rails import rails_image
 from gpuexplorer.views.view_model import ViewModel
 
@@ -54,7 +54,7 @@ def collectives_data(view_model: ViewModel) -> dict[str, Any] | None:
 
 def collective_plots(view_model: ViewModel) -> list[CollectivePlot]:
     """One for each sweep; and if there is none, one for each collective that the topology says something of."""
-    snapshot, flows = view_model.snapshot, Flows(view_model.snapshot.topology)
+    snapshot, flows = view_model.snapshot, CollectiveFlows(view_model.snapshot.topology)
     if any(probe.convention is Convention.BUS for probe in snapshot.probes):
         runs = separate_runs(snapshot.readings) if snapshot.readings else [SeparateRun("", 0, snapshot)]
         several = len({run.machine for run in runs}) > 1
@@ -74,7 +74,7 @@ def _as_built(topology: Topology, gpus: Sequence[int]) -> Expectation | None:
     return None if built == topology else expectation_for(built, gpus)
 
 
-def _of_run(snapshot: Snapshot, name: str, flows: Flows) -> Iterator[CollectivePlot]:
+def _of_run(snapshot: Snapshot, name: str, flows: CollectiveFlows) -> Iterator[CollectivePlot]:
     probes = {probe.name: probe for probe in snapshot.probes if probe.convention is Convention.BUS}
     timed = (cell for cell in snapshot.measurements if cell.probe in probes and cell.value and cell.size_bytes)
     by_probe = group_values((cell.probe, cell) for cell in timed)
@@ -108,7 +108,7 @@ def _bare_plot(collective: Collective | None, run: str, cells: Sequence[Measurem
 
 
 def _plot(
-    collective: Collective | None, run: str, cells: Sequence[Measurement], job: _Job, flows: Flows
+    collective: Collective | None, run: str, cells: Sequence[Measurement], job: _Job, flows: CollectiveFlows
 ) -> CollectivePlot:
     bare, expected = _bare_plot(collective, run, cells, ""), job.expected
     sizes_bytes = sorted({size for line in bare.lines for size in line.x}) or _SIZES_BYTES
