@@ -6,7 +6,7 @@ from enum import Enum
 
 from msgspec.structs import replace
 
-from gpuexplorer.analysis.collectives.expectation import Expectation, best
+from gpuexplorer.analysis.collectives.expectation import GPUS_OF_A_BOARD, Expectation, best
 from gpuexplorer.analysis.collectives.sweeps import JudgedSweep
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.units import counted
@@ -84,6 +84,8 @@ def cause_of(sweep: JudgedSweep, expected: Expectation, setup: NcclSetup) -> str
         return stated.cause
     if len(nodes) > 1:
         return _between_nodes(sweep, nodes, setup)
+    if setup.mnnvl is False and nodes[0].gpus > GPUS_OF_A_BOARD:
+        return "NCCL's log says that NVLink does not join the trays. That needs the IMEX service on each."
     if len(expected.slowest) > 1:
         return f"NVLink does not seem to join the trays, which needs the IMEX service on each. {_CONFIRM}"
     if nodes[0].ring.medium is not Medium.NVLINK or expected.slowest[0].ring.medium is not Medium.NVLINK:

@@ -9,6 +9,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from gpuexplorer.core.collectives import Collective
+from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Gpu, LinkKind
@@ -127,6 +128,8 @@ def of_network(counts: Sequence[int], network: Network) -> Expectation:
 def of_model(nccl: NcclPaths, counts: Sequence[int], network: Network | None) -> Expectation:
     """For hosts with so many GPUs in use, each of which should be like a model's."""
     hosts = grouped(nccl.topology.gpus, lambda gpu: gpu.host)
+    if max(counts) > (size := min(map(len, hosts))):
+        raise UnsupportedError(f"A host has {max(counts)} ranks, and a host of the expected machine has {size} GPUs.")
 
     @cache
     def nodes(used: tuple[int, ...], choose: Callable[[Sequence[Gpu], int], Sequence[Gpu]]) -> list[NodeRates]:

@@ -63,6 +63,12 @@ def test_a_healthy_figure_passes(text, given):
         (nccl_log(48, nodes=4, info=[RDMA, nics_found(1)]), {"network": "8x400"}, "fail", "only some of a node's NICs"),
         (nccl_log(48, nodes=4, info=[RDMA, nics_found(8)]), {"network": "8x400"}, "fail", "One slow NIC"),
         (nccl_log(14, info=["Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"]), {}, "fail", "through host memory"),
+        (
+            nccl_log(190, gpus=4, nodes=4, name="NVIDIA GB200", info=["rank 0 nRanks 16 localRank 0 MNNVL 0"]),
+            {"expected": "gb200-nvl72"},
+            "fail",
+            "IMEX",
+        ),
         (nccl_log(243, collective="all_gather"), {}, "warn", "has links down"),
         (nccl_log([482, 60, 60]), {}, "fail", "has links down"),
         (nccl_log(367), {"expected": "dgx-h100"}, "warn", "NVLS is not in use"),
@@ -102,6 +108,7 @@ def test_a_finding_shows_how_the_expected_figure_follows():
         (nccl_log(190, gpus=16), {}, "one host name"),
         (nccl_log(12, gpus=2).replace(":11:00", ":10:00"), {}, "share a GPU"),
         (nccl_log(48).replace("Rank 7 Group 0", "Rank 7 Group 1"), {}, "NCCL_TESTS_SPLIT"),
+        (nccl_log(830, nodes=1, name="NVIDIA GB200"), {"expected": "gb200-nvl72"}, "has 4 GPUs"),
         (nccl_log(300, name="NVIDIA Z900"), {}, "--expect"),
     ],
 )
