@@ -39,4 +39,4 @@ assert {cell.status for cell in gx.load("host.json").measurements} == {"ok"}
 assert "copy_strided" in kernels.names()
 assert (package / "buffers/peer_kernels.cu").exists()
 copy_notebooks(Path("lessons"))
-assert len(list(Path("lessons").glob("*.ipynb"))) == 9
+assert len(list(Path("lessons").glob("*.ipynb"))) == 10
