@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
-from numbers import Integral
 from statistics import fmean
 from typing import TypeVar
 
@@ -25,6 +24,7 @@ from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted, format_figure
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
+from gpuexplorer.probes.options import is_whole
 
 _MOST_SETS_TRIED = 15_000  # every choice from 16 GPUs; beyond that, sets are grown greedily
 _ALIKE = 0.9  # rates this close count as equal, so that noise decides nothing
@@ -66,16 +66,14 @@ def best_visible_gpus(snapshot: Snapshot, count: int, visible: Sequence[str]) ->
     within = " within CUDA_VISIBLE_DEVICES" * bool(visible)
     if not most:
         raise ExplorerError(f"This source has no usable GPU to choose from{within}.")
-    if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
+    if not is_whole(count) or count < 1:
         raise ExplorerError(f"The count must be a whole number from 1 to {most}, not {count!r}.")
     if count > most:
         raise ExplorerError(f"{count} GPUs requested, {most} available{' in one host' * (len(hosts) > 1)}{within}.")
     scorer = _Scorer(context, [gpus for gpus in hosts.values() if len(gpus) >= count])
     chosen = [context.topology.gpu(index) for index in sorted(scorer.best(int(count)))]
     peaks = expected_peaks(snapshot.topology, [gpu.index for gpu in chosen])
-    all_reduce = (
-        next((each for each in peaks.peaks if each.collective is Collective.ALL_REDUCE), None) if peaks else None
-    )
+    all_reduce = next(each for each in peaks.peaks if each.collective is Collective.ALL_REDUCE) if peaks else None
     return GpuChoice(
         gpus=tuple(gpu.index for gpu in chosen),
         host=chosen[0].host,

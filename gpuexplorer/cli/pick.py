@@ -11,7 +11,7 @@ from gpuexplorer.cli.options import FaultsOption, FilesArgument, JsonOption, Mac
 from gpuexplorer.cli.signals import received
 from gpuexplorer.cli.terminal import show_json, show_message, stdout
 from gpuexplorer.core.measurement import Origin
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, format_span
 from gpuexplorer.views.text.tables import plain
 
 
@@ -26,7 +26,6 @@ def pick(
 
     It prints lines for a shell. With no file, measure this machine.
     """
-    from gpuexplorer.analysis.collectives.words import span_words
     from gpuexplorer.analysis.diagnosis.references import References
     from gpuexplorer.analysis.placement import best_visible_gpus
     from gpuexplorer.cli.check import measured
@@ -51,7 +50,7 @@ def pick(
     remarks = [f"GPUs {', '.join(map(str, choice.gpus))}{where}.", *choice.reasons]
     if choice.all_reduce_gbps:
         remarks.append(
-            f"A large all-reduce should reach {span_words(*choice.all_reduce_gbps)} GB/s of bus bandwidth (modelled)."
+            f"A large all-reduce should reach {format_span(*choice.all_reduce_gbps)} GB/s of bus bandwidth (modelled)."
         )
     if choice.cpus:
         memory = f" --membind={','.join(map(str, choice.numa_nodes))}" if choice.numa_nodes else ""

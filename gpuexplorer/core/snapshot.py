@@ -104,6 +104,12 @@ class Snapshot(Record, Displayable, frozen=True):
         return tuple(dict.fromkeys(gap for source in self.sources for gap in source.gaps))
 
     @property
+    def chosen_gpus(self) -> tuple[int, ...] | None:
+        """The `gpus` that its one run was limited to, if any."""
+        chosen = self.sources[0].options.get("gpus") if len(self.sources) == 1 else None
+        return chosen if isinstance(chosen, tuple) else None
+
+    @property
     def was_stopped(self) -> bool:
         return any(cell.status is Status.CANCELLED for cell in self.measurements)
 

@@ -24,6 +24,11 @@ def format_figure(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
 
 
+def format_span(a: float, b: float) -> str:
+    """`12 to 48`, or one figure where both read the same."""
+    return " to ".join(dict.fromkeys(map(format_figure, sorted((a, b)))))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 

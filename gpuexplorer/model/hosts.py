@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from itertools import product
-from numbers import Integral
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from gpuexplorer.core.units import counted
 from gpuexplorer.model.assumptions import APART
 from gpuexplorer.model.link_rates import assumed_network
 from gpuexplorer.model.machine_spec import MachineSpec
+from gpuexplorer.probes.options import is_whole
 
 _NUMBERED = re.compile("(.*?)([0-9]{0,9})", re.DOTALL)
 
@@ -24,7 +24,7 @@ def repeated(machine_spec: MachineSpec, hosts: object) -> MachineSpec:
     if not one.gpus:
         raise ExplorerError("`hosts` repeats a machine with GPUs, and this one has none.")
     most = MAX_GPUS // (max(gpu.index for gpu in one.gpus) + 1)
-    if not isinstance(hosts, Integral) or isinstance(hosts, bool) or not 1 <= int(hosts) <= most:
+    if not is_whole(hosts) or not 1 <= hosts <= most:
         raise ExplorerError(
             f"hosts must be a whole number from 1 to {most}, such as {min(most, 4)}, not {hosts!r}. "
             f"It counts copies of this model of {counted(len(one.gpus), 'GPU')}."

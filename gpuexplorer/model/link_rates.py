@@ -19,6 +19,7 @@ from gpuexplorer.routing.hardware import working_generation
 from gpuexplorer.routing.hardware_table import hardware_table
 from gpuexplorer.routing.nccl_paths import NcclPaths
 from gpuexplorer.routing.node_rates import NodeRates
+from gpuexplorer.routing.rings import legs_of
 
 
 class LinkRates(Record, frozen=True):
@@ -46,7 +47,7 @@ def link_rates_between(
         return min(fair_rates_gbps([flows.costs(transfer, at) for at, transfer in enumerate(transfers)]))
 
     hosts = {gpu: topology.parts[gpu].host for gpu in gpus}
-    pairs = list(zip(gpus, [*gpus[1:], gpus[0]], strict=True))[: None if ring else 1]
+    pairs = legs_of(gpus)[: None if ring else 1]
     crossings = [(a, b) for a, b in pairs if hosts[a] != hosts[b]]
     fabric = bool(crossings) and all(_reaches(topology, *pair) and routes.paths.over_nvlink(*pair) for pair in pairs)
     near = [pair for pair in pairs if fabric or pair not in crossings]
@@ -59,7 +60,7 @@ def link_rates_between(
         peer_gbps=slowest_gbps(near) if near and all(_reaches(topology, *pair) for pair in near) else None,
         network_gbps=min((_nic_gbps(nccl, members[gpu]) for gpu in senders), default=None),
         fabric=fabric,
-        nodes=tuple(nccl.nodes(list(members.values()))) if ring else (),
+        nodes=tuple(nccl.nodes(gpu.index for gpu in members.values())) if ring else (),
     )
 
 

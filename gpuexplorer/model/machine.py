@@ -27,7 +27,7 @@ from gpuexplorer.probes.stopping import Sampling
 from gpuexplorer.routing.collective_rates import Algorithm, fastest, predictions
 from gpuexplorer.routing.fair_share import finish_times_ns
 from gpuexplorer.routing.hardware_table import hardware_table
-from gpuexplorer.routing.node_rates import Medium, NodeRates
+from gpuexplorer.routing.node_rates import Medium
 
 
 class ModelMachine(Machine):
@@ -48,7 +48,6 @@ class ModelMachine(Machine):
         self._host_copiers: set[str] = set()
         self._link_rates: dict[tuple[tuple[str, ...], bool], LinkRates] = {}
         self.nccl_paths = nccl_paths(machine_spec, self._routes)
-        self._nodes: dict[tuple[int, ...], list[NodeRates]] = {}
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
         if isinstance(experiment, Messages):
@@ -75,9 +74,7 @@ class ModelMachine(Machine):
         )
 
     def _collective_sample(self, call: CollectiveCall) -> Sample:
-        if call.gpus not in self._nodes:
-            self._nodes[call.gpus] = self.nccl_paths.nodes(list(map(self.identity.topology.gpu, call.gpus)))
-        nodes = self._nodes[call.gpus]
+        nodes = self.nccl_paths.nodes(call.gpus)
         best = fastest(predictions(call.collective, nodes), call.size_bytes)
         if self._machine_spec.multicast_error and best.algorithm in (Algorithm.NVLS, Algorithm.NVLS_TREE):
             raise MeasurementError(self._machine_spec.multicast_error, cause=Cause.MULTICAST)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from numbers import Integral
+from typing import TypeGuard
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.units import GIB, KIB, format_bytes
@@ -50,7 +51,7 @@ class RunOptions:
         value = getattr(self, name)
         if value is None:
             return
-        if not _is_whole(value) or not least <= value <= most:
+        if not is_whole(value) or not least <= value <= most:
             raise ExplorerError(f"{name} must be a whole number from {in_words}, not {value!r}.")
         object.__setattr__(self, name, int(value))  # a NumPy integer could not be saved
 
@@ -60,10 +61,10 @@ def gpu_indices(gpus: Iterable[int] | None) -> tuple[int, ...] | None:
     if gpus is None:
         return None
     chosen = list(gpus) if isinstance(gpus, Iterable) else []
-    if not chosen or not all(map(_is_whole, chosen)):
+    if not chosen or not all(map(is_whole, chosen)):
         raise ExplorerError(f"gpus must be a list of GPU numbers, such as [0, 1], not {gpus!r}.")
     return tuple(sorted({int(index) for index in chosen}))
 
 
-def _is_whole(value: object) -> bool:
+def is_whole(value: object) -> TypeGuard[int]:
     return isinstance(value, Integral) and not isinstance(value, bool)

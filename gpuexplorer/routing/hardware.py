@@ -9,6 +9,8 @@ from gpuexplorer.routing.hardware_table import GpuSpec, LinkSpec, hardware_table
 
 PCIE_WIDTHS = (1, 2, 4, 8, 16)
 C2C_LINKS_OF_A_CPU = 10
+GPUS_OF_A_BOARD = 8
+GPUS_OF_A_SMALL_BOARD = 4  # which links every pair directly
 
 # A name with one of these words is another product than the same name without it.
 _VARIANT_WORDS = frozenset({"TI", "SUPER", "ADA", "LAPTOP", "MOBILE", "EMBEDDED"})

@@ -8,10 +8,8 @@ from msgspec.structs import replace
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.routing.hardware import find_gpu_spec
+from gpuexplorer.routing.hardware import GPUS_OF_A_SMALL_BOARD, find_gpu_spec
 from gpuexplorer.routing.hardware_table import GpuSpec
-
-_MOST_GPUS_FULLY_MESHED = 4
 
 # The cube mesh of a DGX-1 is two rings. A V100 has six links, which doubles the second.
 _CUBE_RINGS = ((0, 1, 3, 7, 5, 4, 6, 2, 0), (0, 3, 2, 1, 5, 6, 7, 4, 0))
@@ -60,7 +58,7 @@ class _Boards:
                 self._add_board(gpus, specs[gpus[0].index])
 
     def _add_board(self, gpus: Sequence[Gpu], spec: GpuSpec) -> None:
-        few = len(gpus) <= _MOST_GPUS_FULLY_MESHED
+        few = len(gpus) <= GPUS_OF_A_SMALL_BOARD
         if spec.board in ("switch", "rack") or (spec.nvlinks > 6 and not few):
             self._add_switch({gpu.id: gpu.nvlinks_up or spec.nvlinks for gpu in gpus})
             self.notes.append(f"The NVLinks were not reported. They are those of the usual {spec.name} board.")
@@ -69,9 +67,7 @@ class _Boards:
         if len(gpus) == 8 and (cube := _cube_mesh(gpus, spec)).keys() <= pairs:
             self._add_direct(cube)
             self.notes.append("The NVLinks were not reported. They are those of a DGX-1, whose numbering may differ.")
-        elif (
-            len(gpus) == _MOST_GPUS_FULLY_MESHED and spec.board == "mesh" and len(pairs) == 6 and spec.nvlinks % 3 == 0
-        ):
+        elif len(gpus) == GPUS_OF_A_SMALL_BOARD and spec.board == "mesh" and len(pairs) == 6 and spec.nvlinks % 3 == 0:
             self._add_direct(dict.fromkeys(sorted(pairs), spec.nvlinks // 3))
             self.notes.append(f"The NVLinks were not reported. They are those of the usual board of four {spec.name}s.")
         elif len(gpus) <= 8:

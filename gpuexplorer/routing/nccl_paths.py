@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from typing import Literal, NamedTuple, cast
@@ -45,8 +45,15 @@ class NcclPaths:
     p2p_level: Literal["LOC", "PXB", "SYS"] = "PXB"  # NCCL_P2P_LEVEL: never, below a PCIe root, or anywhere
     gpudirect: bool = True
     sockets: bool = False
+    _nodes_by_gpus: dict[tuple[int, ...], list[NodeRates]] = field(default_factory=dict, init=False, repr=False)
 
-    def nodes(self, gpus: Sequence[Gpu]) -> list[NodeRates]:
+    def nodes(self, indices: Iterable[int]) -> Sequence[NodeRates]:
+        """The rates of each node that these GPUs are in."""
+        if (key := tuple(indices)) not in self._nodes_by_gpus:
+            self._nodes_by_gpus[key] = self._nodes(list(map(self.topology.gpu, key)))
+        return self._nodes_by_gpus[key]
+
+    def _nodes(self, gpus: Sequence[Gpu]) -> list[NodeRates]:
         on_fabric = grouped(gpus, self._fabric)
         whole = all(self._fabric(each[0]) and all(self._allowed(each[0], gpu) for gpu in each) for each in on_fabric)
         return [self._node(members) for members in (on_fabric if whole else grouped(gpus, lambda gpu: gpu.host))]

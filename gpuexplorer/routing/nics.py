@@ -1,5 +1,7 @@
 """Which NICs a GPU sends through."""
 
+from collections.abc import Iterable
+
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.parts import Gpu, Nic
 from gpuexplorer.core.topology import Topology
@@ -15,6 +17,10 @@ class NearestNics:
 
     def as_built(self, gpu: Gpu) -> list[Nic]:
         return self._nearest(gpu, self._by_host.get(gpu.host, []))
+
+    def rails(self, gpus: Iterable[Gpu]) -> list[Nic]:
+        """Each NIC that some of these GPUs is wired to use."""
+        return list(dict.fromkeys(nic for gpu in gpus for nic in self.as_built(gpu)))
 
     def up(self, gpu: Gpu) -> list[Nic]:
         return self._nearest(gpu, [nic for nic in self._by_host.get(gpu.host, []) if not nic.down])

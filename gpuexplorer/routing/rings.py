@@ -13,7 +13,7 @@ _MOST_RINGS = 36  # two for each of a GPU's NVLinks
 _EVENNESS = 8  # the power to which a link's load is raised, so that the fullest link decides
 
 
-def legs_of(ring: Ring) -> list[tuple[str, str]]:
+def legs_of(ring: Sequence[str]) -> list[tuple[str, str]]:
     return list(pairwise((*ring, ring[0])))
 
 

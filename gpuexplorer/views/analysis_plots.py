@@ -75,7 +75,7 @@ def _by_size(path: str, cells: Sequence[Measurement]) -> Iterator[AnalysisPlot]:
         curve = [cell for cell in sized if cell.copy_engine is engine]
         if len(curve) < 2:
             continue
-        x, y = _points(curve)
+        x, y = points_of(curve)
         fit = fit_sizes(curve)
         lines.append(Line(name, x, y, list(map(fit.gbps, x)) if fit else None))
         fitted = (
@@ -87,18 +87,18 @@ def _by_size(path: str, cells: Sequence[Measurement]) -> Iterator[AnalysisPlot]:
             "A dotted line is fitted: a start-up time plus the size over a rate. Small copies are mostly start-up."
         )
         headings = ["", "Largest copy", "Start-up, fitted", "Half the rate at"]
-        about = path, "Bandwidth by size", caption, _origins(sized), "size", "GB/s"
+        about = path, "Bandwidth by size", caption, origins_of(sized), "size", "GB/s"
         yield AnalysisPlot(*about, headings, rows, tuple(lines), _size_ticks(sized))
 
 
 def _by_sm_count(path: str, cells: Sequence[Measurement]) -> Iterator[AnalysisPlot]:
     curve = [cell for cell in cells if cell.step]
     if sms := sms_to_saturate(curve):
-        x, y = _points(curve)
+        x, y = points_of(curve)
         caption = "The SMs that a copy does not need are free to compute."
         rows = [[f"{format_figure(y[0] / x[0])} GB/s", f"{sms} of {x[-1]} SMs"]]
         ticks = tuple((1 << bits, str(1 << bits)) for bits in range(x[-1].bit_length()))
-        about = path, "Bandwidth by number of SMs", caption, _origins(curve), "SMs", "GB/s"
+        about = path, "Bandwidth by number of SMs", caption, origins_of(curve), "SMs", "GB/s"
         yield AnalysisPlot(*about, ["One SM", "90% of the top rate with"], rows, (Line("SM kernel", x, y),), ticks)
 
 
@@ -115,10 +115,10 @@ def _hierarchy(path: str, cells: Sequence[Measurement]) -> Iterator[AnalysisPlot
         latencies += [f"{format_figure(times_ns[len(times_ns) // 2])} ns"] if times_ns and unit != "ns" else []
         rows.append([level.name, ", ".join(latencies), "" if level is levels[-1] else format_bytes(level.holds_bytes)])
     caption = "Each plateau is a level; it ends where the working set no longer fits. Levels are read from the curve."
-    about = path, "Memory hierarchy", caption, _origins(curve), "working set", f"{unit} per load"
+    about = path, "Memory hierarchy", caption, origins_of(curve), "working set", f"{unit} per load"
     bands = tuple((level.name, level.from_bytes, level.holds_bytes, level.latency) for level in levels)
     yield AnalysisPlot(
-        *about, ["Level", "Latency", "Holds"], rows, (Line("Latency", *_points(curve)),), _size_ticks(curve), bands
+        *about, ["Level", "Latency", "Holds"], rows, (Line("Latency", *points_of(curve)),), _size_ticks(curve), bands
     )
 
 
@@ -133,7 +133,7 @@ def _sm_map(path: str, cells: Sequence[Measurement]) -> Iterator[AnalysisPlot]:
     grid = tuple([round(cell.profile[line]) for line in lines] for cell in ordered)
     caption = "Rows are SMs, grouped by their latency to each line. SMs in a group are probably close on the chip."
     rows = [[str(len(sms)), str(len(groups)), f"{min(map(min, grid))} cycles", f"{max(map(max, grid))} cycles"]]
-    about = path, "Distance to the L2 cache", caption, _origins(sms), "cache lines, nearest to the top row first"
+    about = path, "Distance to the L2 cache", caption, origins_of(sms), "cache lines, nearest to the top row first"
     yield AnalysisPlot(
         *about,
         "cycles",
@@ -145,13 +145,13 @@ def _sm_map(path: str, cells: Sequence[Measurement]) -> Iterator[AnalysisPlot]:
     )
 
 
-def _points(curve: Iterable[Measurement]) -> tuple[list[int], list[float]]:
+def points_of(curve: Iterable[Measurement]) -> tuple[list[int], list[float]]:
     points = sorted((cell.step or cell.size_bytes or 1, cell.value or 0.0) for cell in curve)
     return [x for x, _ in points], [y for _, y in points]
 
 
 def _size_ticks(curve: Iterable[Measurement]) -> tuple[tuple[int, str], ...]:
-    return size_ticks(_points(curve)[0])
+    return size_ticks(points_of(curve)[0])
 
 
 def size_ticks(sizes: Sequence[int]) -> tuple[tuple[int, str], ...]:
@@ -160,5 +160,5 @@ def size_ticks(sizes: Sequence[int]) -> tuple[tuple[int, str], ...]:
     ) or ((sizes[0], format_bytes(sizes[0])),)
 
 
-def _origins(cells: Iterable[Measurement]) -> list[str]:
+def origins_of(cells: Iterable[Measurement]) -> list[str]:
     return sorted({str(cell.origin) for cell in cells})

@@ -11,7 +11,7 @@ from gpuexplorer.core.measurement import Status
 from gpuexplorer.core.probe_info import Convention, ProbeKind
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot, Source
-from gpuexplorer.core.units import counted, format_bytes, format_figure
+from gpuexplorer.core.units import counted, format_bytes, format_figure, format_span
 from gpuexplorer.views.charts import Chart, ChartSummary, path_label
 from gpuexplorer.views.view_model import ViewModel
 
@@ -67,7 +67,7 @@ def problems(snapshot: Snapshot) -> list[str]:
 def range_words(summary: ChartSummary) -> str:
     if summary.low is None or summary.high is None:
         return ""
-    return " to ".join(dict.fromkeys(map(format_figure, (summary.low, summary.high))))
+    return format_span(summary.low, summary.high)
 
 
 def source_line(source: Source) -> str:

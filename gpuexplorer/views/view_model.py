@@ -26,7 +26,7 @@ class ViewModel:
             )
         self.snapshot = snapshot
         self.completed: Topology = earlier.completed if earlier else completed(snapshot.topology)
-        self.router: Router = earlier.router if earlier else Router(self.completed, _chosen_gpus(snapshot))
+        self.router: Router = earlier.router if earlier else Router(self.completed, snapshot.chosen_gpus)
         self.router_as_built: Router = earlier.router_as_built if earlier else self._router_as_built()
 
     @cached_property
@@ -55,14 +55,9 @@ class ViewModel:
 
     def _router_as_built(self) -> Router:
         built = as_built(self.completed)
-        return self.router if built == self.completed else Router(built, _chosen_gpus(self.snapshot))
+        return self.router if built == self.completed else Router(built, self.snapshot.chosen_gpus)
 
 
 def view_model_to_share(snapshot: Snapshot, *, redact: bool) -> ViewModel:
     view_model = ViewModel(snapshot)  # first, since it checks what it is given
     return ViewModel(redacted(snapshot)) if redact else view_model
-
-
-def _chosen_gpus(snapshot: Snapshot) -> tuple[int, ...] | None:
-    chosen = snapshot.sources[0].options.get("gpus") if len(snapshot.sources) == 1 else None
-    return chosen if isinstance(chosen, tuple) else None

@@ -27,6 +27,7 @@ from gpuexplorer.model.machine_spec import MachineSpec
 from gpuexplorer.model.messages import step_s, through_host_s
 from gpuexplorer.model.routes import ModelRoutes
 from gpuexplorer.routing.hardware import find_gpu_spec
+from gpuexplorer.routing.rings import legs_of
 
 _Edges = Sequence[tuple[str, str]]
 _DOUBT = "These cards have no peer access with a stock driver, yet it is reported. Verify a peer copy before using it."
@@ -122,7 +123,7 @@ class Estimates:
         link_rates = link_rates_between(
             self._machine_spec, names * 2 if lone else names, ring=ring, routes=self._routes
         )
-        edges = list(zip(names, [*names[1:], names[0]], strict=True))[: None if ring else 1]
+        edges = legs_of(names)[: None if ring else 1]
         both_ways = [*edges, *((dst, src) for src, dst in edges)]  # a reply, or a halo, goes back
         ends = {
             "download_gbps": [(src, HOST) for src, _ in edges],

@@ -138,6 +138,5 @@ class Evidence:
         """The numbers of the ranks that took part, which are those of their GPUs."""
         if cell.src != cell.dst:
             return {gpu_index(cell.src), gpu_index(cell.dst)}
-        topology, sources = self._snapshot.topology, self._snapshot.sources
-        chosen = sources[0].options.get("gpus") if len(sources) == 1 else None
-        return set(chosen if isinstance(chosen, tuple) else range(len(topology.ranks or topology.gpus)))
+        topology, chosen = self._snapshot.topology, self._snapshot.chosen_gpus
+        return set(range(len(topology.ranks or topology.gpus)) if chosen is None else chosen)

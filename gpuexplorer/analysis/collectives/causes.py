@@ -6,10 +6,11 @@ from enum import Enum
 
 from msgspec.structs import replace
 
-from gpuexplorer.analysis.collectives.expectation import GPUS_OF_A_BOARD, Expectation, best
+from gpuexplorer.analysis.collectives.expectation import Expectation, best
 from gpuexplorer.analysis.collectives.sweeps import JudgedSweep
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.units import counted
+from gpuexplorer.routing.hardware import GPUS_OF_A_BOARD
 from gpuexplorer.routing.hardware_table import hardware_table
 from gpuexplorer.routing.node_rates import Medium, NodeRates
 

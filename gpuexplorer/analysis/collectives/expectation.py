@@ -17,16 +17,14 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.model.assumptions import spec_of_topology
 from gpuexplorer.model.link_rates import nccl_paths
 from gpuexplorer.routing.collective_rates import Prediction, fastest, predictions
-from gpuexplorer.routing.hardware import find_gpu_spec
+from gpuexplorer.routing.hardware import GPUS_OF_A_BOARD, GPUS_OF_A_SMALL_BOARD, find_gpu_spec
 from gpuexplorer.routing.hardware_table import GpuSpec, hardware_table
 from gpuexplorer.routing.inferred_nvlinks import states_nvlinks
 from gpuexplorer.routing.nccl_paths import NcclPaths
 from gpuexplorer.routing.node_rates import Medium, NodeRates
 
-GPUS_OF_A_BOARD = 8
 MOST_GPUS_OF_A_HOST = 32
 
-_GPUS_OF_A_SMALL_BOARD = 4
 _GPUS_OF_A_RACK = 72
 _NARROWEST_SLOT = 0.25  # of a card's own PCIe rate
 _SLOWEST_RDMA = Network(1, 100)  # that is sold with NVLink boards
@@ -87,8 +85,8 @@ def of_topology(topology: Topology, indices: Sequence[int], network: Network | N
     variants, doubts = [], []
     for named in _identified(topology):
         nccl = nccl_paths(spec_of_topology(named))
-        gpus = list(map(nccl.topology.gpu, indices))
-        variants.append(nccl.nodes(gpus) * copies)
+        variants.append([*nccl.nodes(indices)] * copies)
+    gpus = list(map(nccl.topology.gpu, indices))
     if len({_ring_gbps(each) for each in variants}) > 1:
         doubts.append(_MODEL)
     slowest, quickest = min(variants, key=_ring_gbps), max(variants, key=_ring_gbps)
@@ -131,11 +129,10 @@ def of_model(nccl: NcclPaths, counts: Sequence[int], network: Network | None) ->
     if max(counts) > (size := min(map(len, hosts))):
         raise UnsupportedError(f"A host has {max(counts)} ranks, and a host of the expected machine has {size} GPUs.")
 
-    @cache
-    def nodes(used: tuple[int, ...], choose: Callable[[Sequence[Gpu], int], Sequence[Gpu]]) -> list[NodeRates]:
-        return nccl.nodes([gpu for gpus, count in zip(hosts, used, strict=False) for gpu in choose(gpus, count)])
+    def nodes(used: Sequence[int], choose: Callable[[Sequence[Gpu], int], Sequence[Gpu]]) -> Sequence[NodeRates]:
+        return nccl.nodes(gpu.index for gpus, count in zip(hosts, used, strict=False) for gpu in choose(gpus, count))
 
-    copies = [tuple(counts[at : at + len(hosts)]) for at in range(0, len(counts), len(hosts))]
+    copies = [counts[at : at + len(hosts)] for at in range(0, len(counts), len(hosts))]
     variants = [[node for used in copies for node in nodes(used, choose)] for choose in (_adjacent, _scattered)]
     slowest, quickest = sorted(variants, key=_pace_gbps)
     doubts = (_SUBSET,) * (_pace_gbps(slowest) < _pace_gbps(quickest))
@@ -185,16 +182,16 @@ def _host_range(names: tuple[str, ...]) -> tuple[NodeRates, NodeRates]:
 
     def node(of: tuple[Gpu, ...], *, p2p: bool) -> NodeRates:
         nccl = with_fields(nccl_paths(spec_of_topology(Topology(of))), p2p_level="SYS" if p2p else "LOC")
-        return nccl.nodes(nccl.topology.gpus)[0]
+        return nccl.nodes(gpu.index for gpu in of)[0]
 
     quickest, count = node(gpus, p2p=True), len(gpus)
     alike = len(set(map(find_gpu_spec, names))) == 1
     # Some of a cube mesh's GPUs may have no ring of NVLinks among them.
     if not (spec.board and alike) or (spec.board == "mesh" and spec.nvlinks <= 6 and count != GPUS_OF_A_BOARD):
         return _in_narrow_slots(node(gpus, p2p=False)), quickest
-    if spec.board in ("hgx", "mesh") and 1 < count < _GPUS_OF_A_SMALL_BOARD:
+    if spec.board in ("hgx", "mesh") and 1 < count < GPUS_OF_A_SMALL_BOARD:
         return quickest.slowed((count - 1) / 3, f"{count - 1}/3 (a board of four)"), quickest
-    if spec.board == "hgx" and count == _GPUS_OF_A_SMALL_BOARD:  # such a board gives a pair a third of the links
+    if spec.board == "hgx" and count == GPUS_OF_A_SMALL_BOARD:  # such a board gives a pair a third of the links
         return replace(quickest, sendrecv=quickest.sendrecv.times(1 / 3, "1/3 (a board of four)")), quickest
     return quickest, quickest
 
@@ -205,7 +202,7 @@ def _networked(
     """With a host's NICs shared among its GPUs, of which `per_host` are in use."""
     if len(expectation.slowest) == 1:
         return expectation
-    installed = installed or max(per_host, _GPUS_OF_A_SMALL_BOARD if spec and spec.c2c_links else GPUS_OF_A_BOARD)
+    installed = installed or max(per_host, GPUS_OF_A_SMALL_BOARD if spec and spec.c2c_links else GPUS_OF_A_BOARD)
 
     def with_nics(nodes: Sequence[NodeRates], nics: Callable[[int], int], rate_gbit: float) -> list[NodeRates]:
         counts = (math.ceil(node.gpus / per_host) * nics(min(node.gpus, per_host)) for node in nodes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuexplorer.analysis.collectives import expectation
-from gpuexplorer.analysis.collectives.expectation import GPUS_OF_A_BOARD, MOST_GPUS_OF_A_HOST, Expectation
+from gpuexplorer.analysis.collectives.expectation import MOST_GPUS_OF_A_HOST, Expectation
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import grouped
@@ -15,7 +15,7 @@ from gpuexplorer.core.probe_info import Convention
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import MAX_GPUS
 from gpuexplorer.core.units import counted
-from gpuexplorer.routing.hardware import find_gpu_spec
+from gpuexplorer.routing.hardware import GPUS_OF_A_BOARD, find_gpu_spec
 from gpuexplorer.routing.nccl_paths import NcclPaths
 
 _ROUNDING_GBPS = 0.006  # nccl-tests prints two decimals
@@ -39,8 +39,8 @@ def nccl_setup(snapshot: Snapshot) -> NcclSetup:
 
 
 def members(snapshot: Snapshot) -> Sequence[Gpu]:
-    chosen = snapshot.sources[0].options.get("gpus") if len(snapshot.sources) == 1 else None
-    return [gpu for gpu in snapshot.topology.gpus if not isinstance(chosen, tuple) or gpu.index in chosen]
+    chosen = snapshot.chosen_gpus
+    return [gpu for gpu in snapshot.topology.gpus if chosen is None or gpu.index in chosen]
 
 
 def expectation_of(snapshot: Snapshot, given: Given) -> Expectation:

@@ -10,9 +10,8 @@ from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.parts import Link, LinkKind, Nic
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import counted, format_bytes
-from gpuexplorer.routing.hardware import find_gpu_spec
+from gpuexplorer.routing.hardware import GPUS_OF_A_BOARD, find_gpu_spec
 
-_GPUS_OF_A_BOARD = 8
 _LEAST_OF_NOMINAL_MEMORY = 0.88  # firmware, ECC and the driver keep up to 8% of what a data sheet says
 _LEAST_OF_BASELINE_MEMORY = 0.98  # one DIMM of 32 is 3%
 _NARROWEST_RDMA_NIC = 4
@@ -26,11 +25,11 @@ def board_findings(context: Context) -> Iterator[Finding]:
     specs = [find_gpu_spec(gpu.name) for gpu in gpus]
     if any(gpu.c2c or gpu.mig for gpu in gpus) or any(spec and spec.board == "rack" for spec in specs):
         return
-    lacking = -len(gpus) % _GPUS_OF_A_BOARD
+    lacking = -len(gpus) % GPUS_OF_A_BOARD
     certain = hidden is False and not context.in_vm
     switched = sum(bool(context.routing.fabric_port(gpu.id)) for gpu in gpus) * 2 > len(gpus)
-    if switched and (lacking == 1 or (certain and 0 < lacking < _GPUS_OF_A_BOARD / 2)):
-        evidence = [f"There are {len(gpus)} behind NVSwitches, and such a board has {_GPUS_OF_A_BOARD}."]
+    if switched and (lacking == 1 or (certain and 0 < lacking < GPUS_OF_A_BOARD / 2)):
+        evidence = [f"There are {len(gpus)} behind NVSwitches, and such a board has {GPUS_OF_A_BOARD}."]
         evidence += [] if certain else ["The source does not say whether a job or a container hid any."]
         title = f"{counted(lacking, 'GPU')} missing"
         yield context.finding("gpu-missing", Severity.FAIL if certain else Severity.WARN, [], title, evidence)

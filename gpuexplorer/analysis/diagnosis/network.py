@@ -30,8 +30,7 @@ def nic_state_findings(context: Context) -> Iterator[Finding]:
     """Of the NICs that GPUs send through. A spare or a storage port may be down or slower by design."""
     if not any(nic.down or nic.rate_gbit for nic in context.topology.nics):
         return
-    nearest = NearestNics(context.topology, context.routing)
-    rails = list(dict.fromkeys(nic for gpu in context.gpus.values() for nic in nearest.as_built(gpu)))
+    rails = NearestNics(context.topology, context.routing).rails(context.gpus.values())
     usual_gbit = max((nic.rate_gbit or 0 for nic in rails), default=0)
     for nic in rails:
         others = [f"The other NICs beside GPUs run at {usual_gbit:g} Gbit/s."] * bool(usual_gbit)

@@ -33,15 +33,12 @@ class CollectiveFlows:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self.gpu_count = len(topology.gpus)
-        self._nodes: dict[tuple[int, ...], list[NodeRates]] = {}
 
     def of(self, collective: Collective | None, algorithm: Algorithm, gpus: Sequence[int]) -> dict[str, Any] | None:
         if not (collective and 1 < len(gpus) <= self.gpu_count <= _MOST_GPUS):
             return None
         with suppress(UnsupportedError):
-            if tuple(gpus) not in self._nodes:
-                self._nodes[tuple(gpus)] = self._nccl.nodes(list(map(self._nccl.topology.gpu, gpus)))
-            nodes = self._nodes[tuple(gpus)]
+            nodes = self._nccl.nodes(gpus)
             candidates = predictions(collective, nodes)
             chosen = next((each for each in candidates if each.algorithm is algorithm), candidates[0])
             inner = [_inner_limit(collective, chosen.algorithm, node) for node in nodes]
@@ -62,8 +59,7 @@ class CollectiveFlows:
         hosts = {self._topology.gpu(index).host for index in gpus}
         if len(hosts) < 2 or not self._topology.nics:
             return {}
-        nccl = self._nccl
-        nics = dict.fromkeys(nic for index in gpus for nic in nccl.nics.as_built(nccl.topology.gpu(index)))
+        nics = self._nccl.nics.rails(map(self._nccl.topology.gpu, gpus))
         return dict(group_values((nic.host or "", nic) for nic in nics))
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gpuexplorer.analysis.collectives.expectation import Expectation, best, plainest
 from gpuexplorer.analysis.collectives.jobs import Given, expectation_of, members
 from gpuexplorer.analysis.collectives.peaks import expectation_for
-from gpuexplorer.analysis.collectives.words import derivation, span_words
+from gpuexplorer.analysis.collectives.words import derivation
 from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import group_values
@@ -17,13 +17,13 @@ from gpuexplorer.core.measurement import Measurement, Origin
 from gpuexplorer.core.probe_info import Convention
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import KIB, counted, format_bytes, format_figure
+from gpuexplorer.core.units import KIB, counted, format_bytes, format_figure, format_span
 from gpuexplorer.formats.runs import SeparateRun, separate_runs
 from gpuexplorer.probes.collectives import PROBED
 from gpuexplorer.routing.collective_rates import Prediction
 from gpuexplorer.routing.completion import as_built, with_healthy_nics
 from gpuexplorer.routing.node_rates import NodeRates
-from gpuexplorer.views.analysis_plots import AnalysisPlot, Line, size_ticks
+from gpuexplorer.views.analysis_plots import AnalysisPlot, Line, origins_of, points_of, size_ticks
 from gpuexplorer.views.collectives.flows import CollectiveFlows
 from gpuexplorer.views.collectives.rails import rails_image
 from gpuexplorer.views.view_model import ViewModel
@@ -43,6 +43,7 @@ class _Job(NamedTuple):
     expected: Expectation
     as_built: Expectation | None  # where the topology shows a fault
     drawn_gpus: Sequence[int]
+    rails: str | None
 
 
 def collectives_data(view_model: ViewModel) -> dict[str, Any] | None:
@@ -64,7 +65,7 @@ def collective_plots(view_model: ViewModel) -> list[CollectivePlot]:
     gpus = [gpu.index for gpu in snapshot.topology.gpus if not gpu.unusable]
     with suppress(UnsupportedError):
         if len(gpus) <= _MOST_GPUS_UNASKED and (expected := expectation_for(snapshot.topology)):
-            job = _Job(expected, _as_built(snapshot.topology, gpus), gpus)
+            job = _Job(expected, _as_built(snapshot.topology, gpus), gpus, rails_image(flows.rails(gpus)))
             return [_plot(each, "", (), job, flows) for each in PROBED]
     return []
 
@@ -84,7 +85,8 @@ def _of_run(snapshot: Snapshot, name: str, flows: CollectiveFlows) -> Iterator[C
     try:
         # A run on some of a merged machine's GPUs does not say which they were.
         drawn = gpus if len(snapshot.topology.gpus) == flows.gpu_count else []
-        job = _Job(expectation_of(snapshot, Given()), _as_built(snapshot.topology, gpus), drawn)
+        expected, built = expectation_of(snapshot, Given()), _as_built(snapshot.topology, gpus)
+        job = _Job(expected, built, drawn, rails_image(flows.rails(drawn)))
         yield from [_plot(probes[probe].collective, name, cells, job, flows) for probe, cells in by_probe.items()]
     except UnsupportedError as error:
         for probe, cells in by_probe.items():
@@ -94,17 +96,14 @@ def _of_run(snapshot: Snapshot, name: str, flows: CollectiveFlows) -> Iterator[C
 def _bare_plot(collective: Collective | None, run: str, cells: Sequence[Measurement], caption: str) -> CollectivePlot:
     by_series = group_values((cell.series, cell) for cell in sorted(cells, key=lambda cell: cell.size_bytes or 0))
     lines = tuple(
-        Line(
-            f"{curve[0].origin}, {series}".capitalize(),
-            [c.size_bytes or 0 for c in curve],
-            [c.value or 0 for c in curve],
-        )
+        Line(f"{curve[0].origin}, {series}".capitalize(), *points_of(curve))
         for series, curve in islice(by_series.items(), _MOST_SERIES)
     )
     subject = (collective.label if collective else "an unnamed collective").capitalize() + f", {run}" * bool(run)
-    origins = sorted({str(cell.origin) for cell in cells})
     ticks = size_ticks(sorted({size for line in lines for size in line.x}) or _SIZES_BYTES)
-    return CollectivePlot(subject, "Bus bandwidth by size", caption, origins, "size", "GB/s", [], [], lines, ticks)
+    return CollectivePlot(
+        subject, "Bus bandwidth by size", caption, origins_of(cells), "size", "GB/s", [], [], lines, ticks
+    )
 
 
 def _plot(
@@ -120,12 +119,12 @@ def _plot(
     low = curve(expected.slowest, plainest if cells else best) if expected.doubts else high  # as the verdict has it
     curves = {"Expected": high} if low == high else {"Expected at most": high, "Expected at least": low}
     most = best(collective, expected.fastest, sizes_bytes[-1])
-    row = {"Size": format_bytes(sizes_bytes[-1]), "Expected": f"{span_words(low[-1], high[-1])} GB/s"}
+    row = {"Size": format_bytes(sizes_bytes[-1]), "Expected": f"{format_span(low[-1], high[-1])} GB/s"}
     if job.as_built and (built := curve(job.as_built.fastest)) != high:
         curves["With no fault"], row["With no fault"] = built, f"{format_figure(built[-1])} GB/s"
     if gbps := max((cell.value or 0 for cell in cells if cell.size_bytes == sizes_bytes[-1]), default=0):
         shares = (round(100 * gbps / (each[-1] or math.inf)) for each in (high, low))
-        row |= {"This run": f"{format_figure(gbps)} GB/s", "Of the expected": f"{span_words(*shares)}%"}
+        row |= {"This run": f"{format_figure(gbps)} GB/s", "Of the expected": f"{format_span(*shares)}%"}
     ranks, nodes = sum(node.gpus for node in expected.fastest), len(expected.fastest)
     return CollectivePlot(
         bare.subject,
@@ -139,5 +138,5 @@ def _plot(
         (*bare.lines, *(Line(name, sizes_bytes, each, expected=True) for name, each in curves.items())),
         bare.log_ticks,
         flow=flows.of(collective, most.algorithm, job.drawn_gpus),
-        rails=rails_image(flows.rails(job.drawn_gpus)),
+        rails=job.rails,
     )

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from gpuexplorer.analysis.collectives.peaks import Peaks
-from gpuexplorer.analysis.collectives.words import span_words
 from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import format_bytes
+from gpuexplorer.core.units import format_bytes, format_span
 from gpuexplorer.views.text.tables import matrix, plain, table
 
 _RELATION_LEGEND = (
@@ -44,7 +43,7 @@ def peaks_table(expected: Peaks) -> Iterator[RenderableType]:
     nodes = f" in {expected.nodes:,} nodes" * (expected.nodes > 1)
     yield plain(f"NCCL's peak bus bandwidth among {expected.ranks:,} GPUs{nodes} (modelled)", "bold")
     rows = (
-        [each.collective.label, span_words(each.least_gbps, each.most_gbps), each.algorithm, each.derivation]
+        [each.collective.label, format_span(each.least_gbps, each.most_gbps), each.algorithm, each.derivation]
         for each in expected.peaks
     )
     yield table(["collective", "GB/s", "by", "how the highest follows" if expected.doubts else "how it follows"], rows)
