@@ -8,6 +8,14 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.routing.routes import Paths
 
 
+def fastest_gbit(nics: Iterable[Nic]) -> float:
+    return max((nic.rate_gbit or 0 for nic in nics), default=0)
+
+
+def is_slow(nic: Nic, usual_gbit: float) -> bool:
+    return bool(nic.rate_gbit and nic.rate_gbit < usual_gbit)
+
+
 class NearestNics:
     """For a completed topology. A NIC that is nearest to no GPU serves storage or management."""
 

@@ -8,7 +8,8 @@ from gpuexplorer.analysis.collectives import expectation
 from gpuexplorer.analysis.collectives.expectation import MOST_GPUS_OF_A_HOST, Expectation
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.grouping import grouped
+from gpuexplorer.core.grouping import group_values, grouped
+from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import Convention
@@ -41,6 +42,13 @@ def nccl_setup(snapshot: Snapshot) -> NcclSetup:
 def members(snapshot: Snapshot) -> Sequence[Gpu]:
     chosen = snapshot.chosen_gpus
     return [gpu for gpu in snapshot.topology.gpus if chosen is None or gpu.index in chosen]
+
+
+def bus_sweeps(snapshot: Snapshot) -> dict[str, list[Measurement]]:
+    """Each probe's figures of bus bandwidth. Zero is a figure: a stalled job prints it."""
+    buses = {probe.name for probe in snapshot.probes if probe.convention is Convention.BUS}
+    timed = (cell for cell in snapshot.measurements if cell.probe in buses and cell.value is not None)
+    return group_values((cell.probe, cell) for cell in timed if cell.size_bytes)
 
 
 def expectation_of(snapshot: Snapshot, given: Given) -> Expectation:

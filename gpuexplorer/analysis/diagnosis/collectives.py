@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuexplorer.analysis.collectives import causes
 from gpuexplorer.analysis.collectives.causes import Fallback
 from gpuexplorer.analysis.collectives.expectation import Expectation
-from gpuexplorer.analysis.collectives.jobs import Given, expectation_of, nccl_setup
+from gpuexplorer.analysis.collectives.jobs import Given, bus_sweeps, expectation_of, nccl_setup
 from gpuexplorer.analysis.collectives.sweeps import JudgedSweep, Outcome, judge_sweep, peak_size_bytes
 from gpuexplorer.analysis.collectives.words import derivation, expected_words
 from gpuexplorer.analysis.diagnosis.context import Context
@@ -16,9 +16,8 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unc
 from gpuexplorer.analysis.phrases import in_order, listed
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Measurement
-from gpuexplorer.core.probe_info import Convention, Tool
+from gpuexplorer.core.probe_info import Tool
 from gpuexplorer.core.units import GIB, format_bytes, format_figure
 from gpuexplorer.routing.collective_rates import Algorithm
 from gpuexplorer.routing.hardware import find_gpu_spec
@@ -42,9 +41,7 @@ class LibraryChecks:
 
 def check_collectives(context: Context, given: Given, compared: set[str]) -> LibraryChecks:
     """`compared` are the probes that a baseline judges, which therefore leave no gap."""
-    buses = {name for name, probe in context.probes.items() if probe.convention is Convention.BUS}
-    timed = (cell for cell in context.snapshot.measurements if cell.probe in buses and cell.value is not None)
-    by_probe = group_values((cell.probe, cell) for cell in timed if cell.size_bytes)
+    by_probe = bus_sweeps(context.snapshot)
     checks = LibraryChecks("NCCL's bus bandwidth")
     if not by_probe:
         return checks

@@ -15,7 +15,7 @@ from gpuexplorer.core.probe_info import Convention, ProbeKind, Tool
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import Placement
 from gpuexplorer.core.units import BITS_PER_BYTE, MIB, counted, format_bytes, format_figure
-from gpuexplorer.routing.nics import NearestNics
+from gpuexplorer.routing.nics import NearestNics, fastest_gbit, is_slow
 from gpuexplorer.routing.node_rates import nic_limit
 
 _LEAST_OSU_BYTES = MIB  # it keeps 64 messages in flight
@@ -31,12 +31,12 @@ def nic_state_findings(context: Context) -> Iterator[Finding]:
     if not any(nic.down or nic.rate_gbit for nic in context.topology.nics):
         return
     rails = NearestNics(context.topology, context.routing).rails(context.gpus.values())
-    usual_gbit = max((nic.rate_gbit or 0 for nic in rails), default=0)
+    usual_gbit = fastest_gbit(rails)
     for nic in rails:
         others = [f"The other NICs beside GPUs run at {usual_gbit:g} Gbit/s."] * bool(usual_gbit)
         if nic.down:
             yield context.finding("nic-down", Severity.FAIL, [nic.id], f"The port of {_name(nic)} is down", others)
-        elif nic.rate_gbit and nic.rate_gbit < usual_gbit:
+        elif is_slow(nic, usual_gbit):
             title = f"{_name(nic)} runs at {nic.rate_gbit:g} Gbit/s, not {usual_gbit:g}"
             yield context.finding("nic-slow", Severity.WARN, [nic.id], title, others)
 

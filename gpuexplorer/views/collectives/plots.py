@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from gpuexplorer.analysis.collectives.expectation import Expectation, best, plainest
-from gpuexplorer.analysis.collectives.jobs import Given, expectation_of, members
+from gpuexplorer.analysis.collectives.jobs import Given, bus_sweeps, expectation_of, members
 from gpuexplorer.analysis.collectives.peaks import expectation_for
 from gpuexplorer.analysis.collectives.words import derivation
 from gpuexplorer.core.collectives import Collective
@@ -76,9 +76,7 @@ def _as_built(topology: Topology, gpus: Sequence[int]) -> Expectation | None:
 
 
 def _of_run(snapshot: Snapshot, name: str, flows: CollectiveFlows) -> Iterator[CollectivePlot]:
-    probes = {probe.name: probe for probe in snapshot.probes if probe.convention is Convention.BUS}
-    timed = (cell for cell in snapshot.measurements if cell.probe in probes and cell.value and cell.size_bytes)
-    by_probe = group_values((cell.probe, cell) for cell in timed)
+    probes, by_probe = {probe.name: probe for probe in snapshot.probes}, bus_sweeps(snapshot)
     if not by_probe:
         return
     gpus = [gpu.index for gpu in members(snapshot)]
@@ -122,7 +120,8 @@ def _plot(
     row = {"Size": format_bytes(sizes_bytes[-1]), "Expected": f"{format_span(low[-1], high[-1])} GB/s"}
     if job.as_built and (built := curve(job.as_built.fastest)) != high:
         curves["With no fault"], row["With no fault"] = built, f"{format_figure(built[-1])} GB/s"
-    if gbps := max((cell.value or 0 for cell in cells if cell.size_bytes == sizes_bytes[-1]), default=0):
+    if cells:
+        gbps = max(cell.value or 0 for cell in cells if cell.size_bytes == sizes_bytes[-1])
         shares = (round(100 * gbps / (each[-1] or math.inf)) for each in (high, low))
         row |= {"This run": f"{format_figure(gbps)} GB/s", "Of the expected": f"{format_span(*shares)}%"}
     ranks, nodes = sum(node.gpus for node in expected.fastest), len(expected.fastest)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuexplorer.core.parts import Nic
 from gpuexplorer.core.units import counted
+from gpuexplorer.routing.nics import fastest_gbit, is_slow
 from gpuexplorer.views.topology.markup import element, fitted, image, rectangle, text, tooltip
 from gpuexplorer.views.topology.scene import Rect, line
 
@@ -16,10 +17,10 @@ def rails_image(hosts: Mapping[str, Sequence[Nic]]) -> str | None:
     """Of many hosts, those with a slow or a dead NIC are drawn first."""
     if not hosts:
         return None
-    usual_gbit = max(nic.rate_gbit or 0 for nics in hosts.values() for nic in nics)
+    usual_gbit = fastest_gbit(nic for nics in hosts.values() for nic in nics)
 
     def is_faulty(nic: Nic) -> bool:
-        return bool(nic.down or (nic.rate_gbit and nic.rate_gbit < usual_gbit))
+        return nic.down or is_slow(nic, usual_gbit)
 
     chosen = set(sorted(hosts, key=lambda host: not any(map(is_faulty, hosts[host])))[:_MOST_HOSTS])
     shown = {host: nics[:_MOST_RAILS] for host, nics in hosts.items() if host in chosen}
