@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from gpuexplorer.cli.options import is_model
 from gpuexplorer.core.errors import ExplorerError
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def join_job(
     if size == 1 or alone:
         return None
     clash = launcher is not None or ranks not in (None, size)
-    if clash or faults or machine not in (None, "cuda", "host"):  # no ranks are needed, and one answer is enough
+    if clash or faults or is_model(machine):  # no ranks are needed, and one answer is enough
         if rank:
             raise typer.Exit
         if clash:

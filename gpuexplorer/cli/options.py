@@ -43,8 +43,12 @@ def refuse_files_with_machine(files: list[str] | None, machine: str | None, faul
         raise ExplorerError("Give files or --machine, not both.")
 
 
+def is_model(machine: str | None) -> bool:
+    return machine not in (None, "cuda", "host")
+
+
 def refuse_hosts_without_model(machine: str | None, hosts: int | None) -> None:
-    if hosts is not None and machine in (None, "cuda", "host"):
+    if hosts is not None and not is_model(machine):
         raise ExplorerError("--hosts repeats a model, as in --machine dgx-h100 --hosts 4.")
 
 

@@ -15,6 +15,7 @@ from gpuexplorer.cli.options import (
     MachineOption,
     NetworkOption,
     RanksOption,
+    is_model,
     refuse_files_with_machine,
 )
 from gpuexplorer.cli.progress import working
@@ -49,7 +50,7 @@ def topo(
 
     refuse_files_with_machine(files, machine, faults)
     nics = None if network is None else Network.parse(network)
-    repeats = hosts if machine not in (None, "cuda", "host") else None  # only a model has parts for each
+    repeats = hosts if is_model(machine) else None  # only a model has parts for each
     if files and (ranks is not None or launcher is not None):
         raise ExplorerError("Give files or --ranks, not both.")
     if files:

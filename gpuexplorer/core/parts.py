@@ -1,9 +1,11 @@
 """The parts of a machine and the links between them. `None` always means unknown."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.ends import gpu_end, numa_end
+from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.record import Record
 
 
@@ -53,6 +55,10 @@ class Gpu(Record, frozen=True):
     def has_tma(self) -> bool | None:
         major = (self.compute_capability or "").partition(".")[0]
         return int(major) >= 9 if major.isdecimal() else None
+
+
+def by_host(gpus: Iterable[Gpu]) -> list[list[Gpu]]:
+    return grouped(gpus, lambda gpu: gpu.host)
 
 
 class NumaNode(Record, frozen=True):
@@ -121,6 +127,9 @@ class Link(Record, frozen=True):
     max_width: int | None = None
     stated_gbps: float | None = None  # GB/s one way, where the source gives the speed itself
     inferred: bool = False  # deduced, not reported by the source
+
+    def other_end(self, part_id: str) -> str:
+        return self.b if self.a == part_id else self.a
 
 
 class Peering(Record, frozen=True, array_like=True, gc=False):

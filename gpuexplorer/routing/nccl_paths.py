@@ -14,7 +14,7 @@ from gpuexplorer.core.ends import natural_order
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import group_values, grouped
 from gpuexplorer.core.network import Network
-from gpuexplorer.core.parts import Bridge, Gpu, LinkKind, Nic
+from gpuexplorer.core.parts import Bridge, Gpu, LinkKind, Nic, by_host
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import BITS_PER_BYTE, format_figure
 from gpuexplorer.routing.fair_share import Costs
@@ -56,7 +56,7 @@ class NcclPaths:
     def _nodes(self, gpus: Sequence[Gpu]) -> list[NodeRates]:
         on_fabric = grouped(gpus, self._fabric)
         whole = all(self._fabric(each[0]) and all(self._allowed(each[0], gpu) for gpu in each) for each in on_fabric)
-        return [self._node(members) for members in (on_fabric if whole else grouped(gpus, lambda gpu: gpu.host))]
+        return [self._node(members) for members in (on_fabric if whole else by_host(gpus))]
 
     def nic_gbps(self, nic: Nic) -> float:
         return nic.rate_gbit / BITS_PER_BYTE if nic.rate_gbit else self.network.nic_gbps
@@ -98,7 +98,7 @@ class NcclPaths:
                 other
                 for link in self.topology.links_of(gpu.id)
                 if link.kind is LinkKind.NVLINK and link.width != 0
-                if (other := link.b if link.a == gpu.id else link.a) in by_id and self._allowed(gpu, by_id[other])
+                if (other := link.other_end(gpu.id)) in by_id and self._allowed(gpu, by_id[other])
             ]
             for gpu in gpus
         }

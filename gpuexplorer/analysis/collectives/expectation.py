@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.network import Network
-from gpuexplorer.core.parts import Gpu, LinkKind
+from gpuexplorer.core.parts import Gpu, LinkKind, by_host
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.model.assumptions import spec_of_topology
 from gpuexplorer.model.link_rates import nccl_paths
@@ -96,7 +95,7 @@ def of_topology(topology: Topology, indices: Sequence[int], network: Network | N
     expectation = Expectation(slowest, quickest, tuple(doubts), floor=slowest)
     if not network and has_nic_rates(topology):
         return expectation
-    hosts = grouped(gpus, lambda gpu: gpu.host)
+    hosts = by_host(gpus)
     installed = sum(gpu.host == gpus[0].host for gpu in topology.gpus)
     spec = find_gpu_spec(gpus[0].name)
     return _networked(expectation, network, max(map(len, hosts)), None if topology.gpus_hidden else installed, spec)
@@ -125,7 +124,7 @@ def of_network(counts: Sequence[int], network: Network) -> Expectation:
 
 def of_model(nccl: NcclPaths, counts: Sequence[int], network: Network | None) -> Expectation:
     """For hosts with so many GPUs in use, each of which should be like a model's."""
-    hosts = grouped(nccl.topology.gpus, lambda gpu: gpu.host)
+    hosts = by_host(nccl.topology.gpus)
     if max(counts) > (size := min(map(len, hosts))):
         raise UnsupportedError(f"A host has {max(counts)} ranks, and a host of the expected machine has {size} GPUs.")
 

@@ -8,10 +8,10 @@ from gpuexplorer.analysis.collectives import expectation
 from gpuexplorer.analysis.collectives.expectation import MOST_GPUS_OF_A_HOST, Expectation
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.grouping import group_values, grouped
+from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.network import Network
-from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.parts import Gpu, by_host
 from gpuexplorer.core.probe_info import Convention
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import MAX_GPUS
@@ -61,7 +61,7 @@ def expectation_of(snapshot: Snapshot, given: Given) -> Expectation:
         return _of_rank_count(fitting, given)
     if len(gpus) == 1:
         raise UnsupportedError("One rank sends nothing. Run it on two or more GPUs.")
-    hosts = grouped(gpus, lambda gpu: gpu.host)
+    hosts = by_host(gpus)
     if expectation.shows_links(topology) and not topology.ranks:
         network = given.network if expectation.has_nic_rates(topology) else given.any_network
         return expectation.of_topology(topology, [gpu.index for gpu in gpus], network)
@@ -93,7 +93,7 @@ def _of_rank_count(fitting: Sequence[int], given: Given) -> Expectation:
     if not fitting:
         raise UnsupportedError(f"Its rows do not show how many ranks there were. {_WHOLE_OUTPUT}.")
     if given.model:
-        size = len(grouped(given.model.topology.gpus, lambda gpu: gpu.host)[0])
+        size = len(by_host(given.model.topology.gpus)[0])
         ranks = next((count for count in fitting if count % size == 0), fitting[0])
         counts = [min(size, ranks - first) for first in range(0, ranks, size)]
         packed = expectation.of_model(given.model, counts, given.network)

@@ -7,8 +7,8 @@ from gpuexplorer.analysis.collectives import expectation
 from gpuexplorer.analysis.collectives.expectation import MOST_GPUS_OF_A_HOST, Expectation, best
 from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.network import Network
+from gpuexplorer.core.parts import by_host
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.probes.collectives import PROBED
@@ -51,7 +51,7 @@ def expectation_for(
         return None
     if expectation.shows_links(topology):
         return expectation.of_topology(topology, [gpu.index for gpu in chosen], network, copies)
-    hosts = [[gpu.name or "" for gpu in each] for each in grouped(chosen, lambda gpu: gpu.host)]
+    hosts = [[gpu.name or "" for gpu in each] for each in by_host(chosen)]
     known = all(find_gpu_spec(gpu.name) for gpu in chosen) and max(map(len, hosts)) <= MOST_GPUS_OF_A_HOST
     return expectation.of_names(hosts * copies, network, None) if known else None
 

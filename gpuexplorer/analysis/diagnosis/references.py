@@ -18,9 +18,9 @@ from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, 
 from gpuexplorer.analysis.phrases import cell_name, in_order, listed
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine
-from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.network import Network
+from gpuexplorer.core.parts import by_host
 from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
@@ -131,7 +131,7 @@ def _is_job_on_hosts(context: Context) -> bool:
 
 
 def _fullest_host(topology: Topology) -> Topology:
-    hosts = [tuple(gpus) for gpus in grouped(topology.gpus, lambda gpu: gpu.host)]
+    hosts = [tuple(gpus) for gpus in by_host(topology.gpus)]
     return replace(topology, gpus=max(hosts, key=len) if hosts else ())
 
 

@@ -4,11 +4,11 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
-from numbers import Integral
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.topology import MAX_GPUS
 from gpuexplorer.drivers.mpi_site import find_mpiexec
+from gpuexplorer.probes.options import is_whole
 
 Launcher = str | Sequence[str] | None
 
@@ -25,7 +25,7 @@ _DEFAULT_MPIEXEC_SETTINGS = {
 def checked_count(ranks: object) -> int | None:
     if ranks is None:
         return None
-    if not isinstance(ranks, Integral) or isinstance(ranks, bool) or not 1 <= int(ranks) <= MAX_GPUS:
+    if not is_whole(ranks) or not 1 <= ranks <= MAX_GPUS:
         raise ExplorerError(f"ranks must be a whole number from 1 to {MAX_GPUS}, not {ranks!r}.")
     return int(ranks)
 

@@ -117,7 +117,7 @@ def _unknown(part: Part) -> list[Fact]:
 
 def _connections(topology: Topology, part: Part) -> list[Fact]:
     """A row for each set of like links: `NVLink`, `to 4 NVSwitches: 5 links, 125 GB/s each way`."""
-    ends = ((link, topology.parts.get(link.b if link.a == part.id else link.a)) for link in topology.links_of(part.id))
+    ends = ((link, topology.parts.get(link.other_end(part.id))) for link in topology.links_of(part.id))
     alike = group_values(((link.kind, kind_of(other), link_details(link)), other) for link, other in ends if other)
     return [
         (LINK_NAMES[kind], f"to {'each of ' * (len(others) > 1)}{_named(others)}: {details}")
