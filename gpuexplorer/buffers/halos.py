@@ -1,9 +1,8 @@
 """Exchanging halos with blocks of this process and of other ranks. Each exchange is planned once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from gpuexplorer.buffers.communication import CommunicationBuffer
@@ -72,16 +71,16 @@ class HaloExchanges:
             send = outbox._sending(rank, tag + (side == "upper"), None)
             receive = inbox._receiving(rank, tag + (side == "lower"), None)
             if rank >= 0:  # not PROC_NULL, at the end of a grid that does not wrap
-                packs += [prepared_copy(packed, edge) for edge, packed in _packing(edges, outbox)]
-                unpacks += [prepared_copy(halo, packed) for halo, packed in _packing(halos, inbox)]
+                packs.append((_packed(edges, outbox), edges))
+                unpacks.append((halos, _packed(halos, inbox)))
                 receives.append(receive.irecv)
                 sends.append(send.isend)
                 comm = outbox._communicator
         storage, posts = grid.storage, receives + sends
-        before = local + _queued(storage, packs)
+        before = local + _queued(storage, _side_copies(packs))
         if posts and storage.memory.is_gpu:
             before.append(storage.synchronize)  # which also ends the last exchange's reading of the inboxes
-        unpack = in_turn(_queued(storage, unpacks))
+        unpack = in_turn(_queued(storage, _side_copies(unpacks)))
 
         def start() -> Request:
             for step in before:
@@ -114,9 +113,7 @@ def _local_copies(own: Grid, dim: int, neighbours: dict[str, Grid]) -> list[Work
     if own in neighbours.values():
         halos = [_slabs(own.layout, here, dim, side, halo=True) for side in SIDES]
         edges = [_slabs(own.layout, here, dim, side, halo=False) for side in SIDES[::-1]]
-        if here.memory.is_gpu:  # one kernel fills both halos
-            halos, edges = [list(map(_stacked, *halos))], [list(map(_stacked, *edges))]
-        steps += _queued(here, list(map(prepared_copy, chain(*halos), chain(*edges))))
+        steps += _queued(here, _side_copies(list(zip(halos, edges, strict=True))))
     for side, other in neighbours.items():
         if other is own:
             continue
@@ -135,6 +132,14 @@ def _local_copies(own: Grid, dim: int, neighbours: dict[str, Grid]) -> list[Work
             _queued(here, copies, there) if beside else [*_queued(here, copies), here.synchronize, there.synchronize]
         )
     return steps
+
+
+def _side_copies(sides: list[tuple[list[Buffer], list[Buffer]]]) -> list[Work]:
+    """Each side has its destinations and its sources. On a GPU, one kernel serves both sides."""
+    if len(sides) == 2 and sides[0][0][0].memory.is_gpu:
+        (lower_dst, lower_src), (upper_dst, upper_src) = sides
+        return list(map(prepared_copy, map(_stacked, lower_dst, upper_dst), map(_stacked, lower_src, upper_src)))
+    return [copy for side in sides for copy in map(prepared_copy, *side)]
 
 
 def _queued(storage: Buffer, copies: list[Work], *operands: Buffer) -> list[Work]:
@@ -160,9 +165,10 @@ def _require_neighbours(own: Layout, other: Layout, dim: int) -> None:
         raise ExplorerError(f"Neighbours may differ only in their size along dimension {dim}: {own} is not {other}.")
 
 
-def _packing(slabs: list[Buffer], buffer: CommunicationBuffer) -> Iterator[tuple[Buffer, Buffer]]:
-    """Each slab with its place in a message."""
-    rest = buffer._buffer()
+def _packed(slabs: list[Buffer], buffer: CommunicationBuffer) -> list[Buffer]:
+    """Each slab's place in a message. A GPU addresses pinned memory itself, which saves a copy each way."""
+    rest, places = replace(buffer._buffer(), memory=slabs[0].memory, stream=slabs[0].stream), []
     for view in slabs:
-        yield view, packed_like(view, rest)
+        places.append(packed_like(view, rest))
         rest = rest[view.size_bytes :]
+    return places
