@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuexplorer.analysis.comparison import as_snapshot, comparable_cells, tolerance
 from gpuexplorer.analysis.diagnosis import Diagnosis, Severity, diagnose
-from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.grouping import group_values
@@ -18,7 +18,7 @@ from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, listed
 
 NodeInput = Snapshot | str | os.PathLike[str]
 

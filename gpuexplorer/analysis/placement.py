@@ -15,14 +15,13 @@ from gpuexplorer.analysis.diagnosis.checks import check_run
 from gpuexplorer.analysis.diagnosis.codes import CORRUPTION
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, measured_paths
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, NumaNode
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, listed
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
 from gpuexplorer.probes.options import is_whole
 

@@ -1,6 +1,7 @@
 """Sizes in bytes and counts of things, and how people write them."""
 
 import re
+from collections.abc import Iterable
 
 from gpuexplorer.core.errors import ExplorerError
 
@@ -9,6 +10,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 BYTES_PER_GB = 1e9
 BITS_PER_BYTE = 8
+_MOST_NAMED = 8
 
 
 def format_bytes(size_bytes: float) -> str:
@@ -31,6 +33,14 @@ def format_span(a: float, b: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def listed(words: Iterable[str], last: str = "and") -> str:
+    """`gpu0, gpu1 and gpu2`. A long list is cut short."""
+    items = list(words)
+    if len(items) > _MOST_NAMED:
+        return f"{', '.join(items[:3])} {last} {len(items) - 3} more"
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def one_line(text: str) -> str:

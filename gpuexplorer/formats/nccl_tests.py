@@ -13,7 +13,7 @@ from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.nccl_log import NcclLog, is_of_interest
+from gpuexplorer.drivers.nccl_log import NcclLog, is_of_interest
 from gpuexplorer.formats.nccl_rows import ROW_START, ResultRow, parse_row
 from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted, with_cause
 from gpuexplorer.probes.collectives import OUT_OF_PLACE, collective_cell, collective_probes

@@ -13,12 +13,12 @@ from gpuexplorer.analysis.collectives.sweeps import JudgedSweep, Outcome, judge_
 from gpuexplorer.analysis.collectives.words import derivation, expected_words
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unchecked
-from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.probe_info import Tool
-from gpuexplorer.core.units import GIB, format_bytes, format_figure
+from gpuexplorer.core.units import GIB, format_bytes, format_figure, listed
 from gpuexplorer.routing.collective_rates import Algorithm
 from gpuexplorer.routing.hardware import find_gpu_spec
 

@@ -10,10 +10,10 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement, upper_quartile
 from gpuexplorer.analysis.diagnosis.paths import CopyMode, Figure, PathKind, is_long_enough
 from gpuexplorer.analysis.diagnosis.thresholds import COPY_TYPE_FLOORS, MULTICAST
-from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, listed
 
 _TIME_SLICED = ("gpu-busy", "throttled")  # these slow kernels, and leave the copy engines alone
 _LINK_FAULTS = ("nvlink-down", "nvlink-slow", "fabric-unhealthy")

@@ -8,11 +8,10 @@ from gpuexplorer.analysis.diagnosis.findings import Unchecked
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, PCIE_PEERS, PEERS, CopyMode, PathKind
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.measurement import Origin, Status
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.probe_info import Ends, ProbeKind
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, listed
 
 CoverageItem = tuple[str, str | None]  # a check, and why it could not be made
 

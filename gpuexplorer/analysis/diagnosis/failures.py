@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from gpuexplorer.analysis.diagnosis.attribution import by_faulty_gpu
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
-from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.probe_info import Ends, ProbeKind
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, listed
 
 _CODES = {
     Cause.FABRIC_NOT_READY: "fabric-manager",

@@ -9,11 +9,10 @@ from typing import Literal, overload
 import msgspec
 
 from gpuexplorer._version import __version__
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.display import Displayable
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.record import Record
-from gpuexplorer.core.units import counted, one_line
+from gpuexplorer.core.units import counted, listed, one_line
 
 CellKey = tuple[str, str, str, str, int | None, int | None]
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.references import Reference
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.parts import Link, LinkKind, Nic
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted, format_bytes
+from gpuexplorer.core.units import counted, format_bytes, listed
 from gpuexplorer.routing.hardware import GPUS_OF_A_BOARD, find_gpu_spec
 
 _LEAST_OF_NOMINAL_MEMORY = 0.88  # firmware, ECC and the driver keep up to 8% of what a data sheet says

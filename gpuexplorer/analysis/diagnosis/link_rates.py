@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
-from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.parts import Link, LinkKind
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, listed
 from gpuexplorer.routing.completion import gpus_on
 from gpuexplorer.routing.hardware import family_spec, find_gpu_spec, link_spec
 

@@ -6,7 +6,7 @@ from gpuexplorer.analysis.collectives.jobs import Given
 from gpuexplorer.analysis.diagnosis.collectives import LibraryChecks
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unchecked
-from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.messages import Exchange
@@ -14,7 +14,7 @@ from gpuexplorer.core.parts import Nic
 from gpuexplorer.core.probe_info import Convention, ProbeKind, Tool
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import Placement
-from gpuexplorer.core.units import BITS_PER_BYTE, MIB, counted, format_bytes, format_figure
+from gpuexplorer.core.units import BITS_PER_BYTE, MIB, counted, format_bytes, format_figure, listed
 from gpuexplorer.routing.nics import NearestNics, fastest_gbit, is_slow
 from gpuexplorer.routing.node_rates import nic_limit
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.parts import Gpu, Link, LinkKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, listed
 from gpuexplorer.routing.hardware import find_gpu_spec
 
 FULL_SETS = (6, 12, 18)  # a virtual machine with part of a mesh shows other counts, which differ by design

@@ -7,9 +7,9 @@ from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, PathKey, PathKind
-from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.parts import LinkKind
-from gpuexplorer.core.units import format_figure
+from gpuexplorer.core.units import format_figure, listed
 
 _HALF_SPEED = {
     PathKind.HOST: 0.5,

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.paths import MeasuredPath, PathKind
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.parts import Link, LinkKind
-from gpuexplorer.core.units import format_figure
+from gpuexplorer.core.units import format_figure, listed
 from gpuexplorer.routing.hardware import family_spec, link_gbps
 
 _SPLIT_SLOT_WIDTH = 8

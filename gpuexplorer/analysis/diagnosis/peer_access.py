@@ -7,12 +7,12 @@ from gpuexplorer.analysis.diagnosis.attribution import smallest_cover
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.paths import MeasuredPath, PathKind
-from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.parts import Peering
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, listed
 
 _FEWEST_ALIKE = 3
 

@@ -8,8 +8,8 @@ from statistics import fmean, median
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.paths import PCIE_PEERS, CopyMode, MeasuredPath, PathKey, PathKind
-from gpuexplorer.analysis.phrases import in_order, listed
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.analysis.phrases import in_order
+from gpuexplorer.core.units import counted, format_figure, listed
 
 _STAGING_WINS = 0.8  # both directions together
 _STAGING_WINS_ONE_WAY = 0.6

@@ -15,7 +15,7 @@ from gpuexplorer.analysis.diagnosis.coverage import CoverageItem
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.hardware_match import hardware_difference
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, PathKind
-from gpuexplorer.analysis.phrases import cell_name, in_order, listed
+from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement, Origin, Status
@@ -24,7 +24,7 @@ from gpuexplorer.core.parts import by_host
 from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, listed
 from gpuexplorer.routing.nccl_paths import NcclPaths
 
 Baseline = Snapshot | str | os.PathLike[str]

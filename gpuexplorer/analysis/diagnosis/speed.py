@@ -10,10 +10,10 @@ from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, PathKind
-from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.parts import Link, LinkKind
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import counted, format_figure, listed
 from gpuexplorer.routing.hardware import link_gbps
 
 _SLOW_THEIR_GPUS = ("gpu-busy", "throttled", "pcie-replays", "peer-access-missing")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.peer_paths import is_pcie_peer
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_end
+from gpuexplorer.core.units import listed
 
 _BUSY_PERCENT = 10
 _HARMFUL_THROTTLES = ("hardware slowdown", "software thermal", "hardware thermal", "power brake")

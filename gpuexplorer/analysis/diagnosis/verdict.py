@@ -24,11 +24,11 @@ from gpuexplorer.analysis.diagnosis.findings import (
 )
 from gpuexplorer.analysis.diagnosis.paths import measured_paths
 from gpuexplorer.analysis.diagnosis.references import Baseline, Expected, Reference, References
-from gpuexplorer.analysis.phrases import in_order, listed
+from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.snapshot import Reading, Snapshot
-from gpuexplorer.core.units import counted
+from gpuexplorer.core.units import counted, listed
 from gpuexplorer.formats.matching import model_of
 from gpuexplorer.formats.merging import named_notes
 from gpuexplorer.formats.runs import SeparateRun, originals_of, separate_runs

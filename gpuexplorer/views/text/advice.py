@@ -16,11 +16,10 @@ from gpuexplorer.analysis.advice.words import (
     format_ratio,
     format_time,
 )
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.buffers.rules import Leg
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.protocols import COLLECTIVE_PROTOCOLS, MPI_PROTOCOLS, Protocol
-from gpuexplorer.core.units import format_bytes
+from gpuexplorer.core.units import format_bytes, listed
 from gpuexplorer.views.text.lines import print_trimmed
 from gpuexplorer.views.text.tables import plain, table
 

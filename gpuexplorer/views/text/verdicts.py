@@ -11,10 +11,9 @@ from rich.text import Text
 from gpuexplorer.analysis.comparison import Change, Comparison, distinct_moves
 from gpuexplorer.analysis.diagnosis import Diagnosis, Finding, Severity
 from gpuexplorer.analysis.outliers import NodeComparison
-from gpuexplorer.analysis.phrases import listed
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.snapshot import Snapshot
-from gpuexplorer.core.units import counted, format_bytes
+from gpuexplorer.core.units import counted, format_bytes, listed
 from gpuexplorer.views.text.lines import Paragraph, ShellCommand
 from gpuexplorer.views.text.tables import matrix, plain, table
 from gpuexplorer.views.words import hardware_line, snapshot_title
