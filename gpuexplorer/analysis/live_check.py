@@ -13,9 +13,9 @@ from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
-from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted, format_figure
+from gpuexplorer.core.units import MIB, counted, format_figure
 from gpuexplorer.engine.connection import Connection
 from gpuexplorer.engine.run import Run
 from gpuexplorer.model.fault_sites import FaultSites
@@ -26,9 +26,16 @@ _BUDGETS_MS = (300, 600, 1200)
 _LEAST_BUDGET_MS = 80
 _MOST_ROUND_MS = 8000  # shared among the suspects, of which a real fault makes hundreds
 
+_ALL_REDUCE = "nccl_all_reduce_busbw"
+_ALL_REDUCE_BYTES = 64 * MIB  # one of `quick`'s sizes: enough to show a hang, wrong sums or a collapse
+
 
 def measure_for_check(
-    connection: Connection, references: References, wait: Callable[[Run], Snapshot] = Run.result
+    connection: Connection,
+    references: References,
+    wait: Callable[[Run], Snapshot] = Run.result,
+    *,
+    with_nccl: bool = True,
 ) -> Snapshot:
     """An interrupt returns what is finished. A fault that the driver reports is not measured again."""
     if not connection.topology.gpus or connection.no_gpu_cause is Cause.SOFTWARE:
@@ -37,7 +44,12 @@ def measure_for_check(
             "give files, or a model with --machine."
         )
     references.require_like_hardware(connection.topology)
-    first = snapshot = wait(connection.start(*_probes(connection.topology), gpus=references.gpus))
+    first = wait(connection.start(*(probes := _probes(connection.topology)), gpus=references.gpus))
+    several = len(references.gpus or connection.topology.gpus) > 1
+    if with_nccl and several and _ALL_REDUCE not in probes and not first.was_stopped:
+        # A run of its own, so that a hang costs nothing of what the copies have shown.
+        first = _joined(first, wait(connection.start(_ALL_REDUCE, size_bytes=_ALL_REDUCE_BYTES, gpus=references.gpus)))
+    snapshot = first
     tries: Counter[object] = Counter()
     # A baseline that does not fit is reported with the verdict, when the run has been saved.
     with suppress(ExplorerError):
@@ -62,8 +74,25 @@ def _probes(topology: Topology) -> list[str]:
     if len(topology.numa_nodes) > 1 and len({gpu.host for gpu in topology.gpus}) == 1:
         names += ["numa_to_device_memcpy_ce", "device_to_numa_memcpy_ce"]
     if FaultSites(topology).has_network():
-        names += ["nccl_all_reduce_busbw", "nccl_all_gather_busbw"]
+        names += [_ALL_REDUCE, "nccl_all_gather_busbw"]
     return names
+
+
+def _joined(copies: Snapshot, all_reduce: Snapshot) -> Snapshot:
+    return replace(
+        copies,
+        measurements=copies.measurements + all_reduce.measurements,
+        probes=copies.probes + all_reduce.probes,
+        sources=(_one_source(copies, all_reduce),),
+        notes=tuple(dict.fromkeys(copies.notes + all_reduce.notes)),
+    )
+
+
+def _one_source(earlier: Snapshot, later: Snapshot) -> Source:
+    (source,), (added,) = earlier.sources, later.sources
+    return replace(
+        source, duration_s=(source.duration_s or 0) + (added.duration_s or 0), nccl=source.nccl or added.nccl
+    )
 
 
 def _suspects(snapshot: Snapshot, references: References, tries: Counter[object]) -> list[Measurement]:
@@ -85,7 +114,5 @@ def _with_repeats(first: Snapshot, latest: Snapshot, again: Snapshot) -> Snapsho
         for was, cell in zip(first.measurements, latest.measurements, strict=True)
     )
     count = sum(was is not cell for was, cell in zip(first.measurements, cells, strict=True))
-    (source,) = latest.sources
-    duration_s = (source.duration_s or 0) + (again.sources[0].duration_s or 0)
     notes = (*first.notes, f"Measured again for longer, after a doubtful first figure: {counted(count, 'cell')}.")
-    return replace(latest, measurements=cells, sources=(replace(source, duration_s=duration_s),), notes=notes)
+    return replace(latest, measurements=cells, sources=(_one_source(latest, again),), notes=notes)

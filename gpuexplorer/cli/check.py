@@ -110,7 +110,12 @@ def check(
 
 
 def measured(
-    machine: str | None, faults: list[str] | None, references: "References", hosts: int | None = None
+    machine: str | None,
+    faults: list[str] | None,
+    references: "References",
+    hosts: int | None = None,
+    *,
+    with_nccl: bool = True,
 ) -> "Snapshot":
     from gpuexplorer.analysis.live_check import measure_for_check
     from gpuexplorer.engine.connection import open_connection
@@ -119,7 +124,7 @@ def measured(
         connection = open_connection(machine, faults or (), hosts=hosts)
     with connection:
         stop_on_signal(connection.interrupt)
-        return measure_for_check(connection, references, wait_for)
+        return measure_for_check(connection, references, wait_for, with_nccl=with_nccl)
 
 
 def _save(target: Output | None, snapshot: "Snapshot") -> ExplorerError | None:

@@ -32,7 +32,7 @@ def pick(
     from gpuexplorer.formats.loading import load_arguments
 
     refuse_files_with_machine(files, machine, faults)
-    snapshot = load_arguments(files) if files else measured(machine, faults, References())
+    snapshot = load_arguments(files) if files else measured(machine, faults, References(), with_nccl=False)
     if received:  # a choice from part of the figures may include a bad GPU
         raise typer.Exit
     visible = [entry for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if (entry := each.strip())]

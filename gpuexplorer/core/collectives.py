@@ -3,6 +3,10 @@
 from enum import StrEnum
 
 from gpuexplorer.core.record import Record
+from gpuexplorer.core.units import BYTES_PER_GB
+
+_SHARE_STEP_BYTES = 16
+_SLOWEST_GBPS = 0.02  # several GPUs of a node behind one Ethernet port
 
 
 class Collective(StrEnum):
@@ -38,6 +42,27 @@ class CollectiveCall(Record, frozen=True):
     gpus: tuple[int, ...]
     size_bytes: int  # of the larger of a rank's two buffers
     in_place: bool = False
+    loops: int | None = None  # calls in a sample; None fits them to a time
+
+    @property
+    def count_bytes(self) -> int:
+        """What NCCL's `count` covers: the whole buffer, or a rank's share, which nccl-tests rounds down likewise."""
+        if self._shares == 1:
+            return self.size_bytes
+        return self.size_bytes // self._shares // _SHARE_STEP_BYTES * _SHARE_STEP_BYTES
+
+    @property
+    def moved_bytes(self) -> int:
+        return self.count_bytes * self._shares
+
+    @property
+    def longest_s(self) -> float:
+        """How long a call may take on the slowest network worth measuring."""
+        return self.size_bytes / BYTES_PER_GB / _SLOWEST_GBPS
+
+    @property
+    def _shares(self) -> int:
+        return len(self.gpus) if self.collective.passes == 1 else 1
 
     def figures(self, time_ns: float) -> tuple[float, float, float]:
         algorithm_gbps = self.size_bytes / time_ns
@@ -56,3 +81,4 @@ class NcclSetup(Record, frozen=True):
     ring_only: bool = False  # NCCL_ALGO allows nothing else
     split: bool = False  # nccl-tests ran several groups of ranks at once
     settings: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. The NCCL_* variables in its log or command.
+    version: str | None = None

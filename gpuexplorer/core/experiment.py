@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from gpuexplorer.core.collectives import CollectiveCall
+from gpuexplorer.core.collectives import CollectiveCall, NcclSetup
 from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.record import Record
 
@@ -111,3 +111,4 @@ class Sample(Record, frozen=True):
 
     figures: tuple[float, ...]
     note: str | None = None
+    nccl: NcclSetup | None = None  # what NCCL has chosen in this run so far

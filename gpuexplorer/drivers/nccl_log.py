@@ -1,17 +1,19 @@
 """What NCCL says that it chose, under NCCL_DEBUG=INFO, and the NCCL_* settings in its log or in a command."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuexplorer.core.collectives import NcclSetup
 
 _MOST_SETTINGS = 64
-_OF_INTEREST = re.compile(" via |set by env|Using|NVLS m| MNNVL |Connected all rings")
+_OF_INTEREST = re.compile(" via |set by env|Using|NVLS m| MNNVL |Connected all rings|NCCL version")
 _FROM_ENVIRONMENT = re.compile(r"\b(NCCL_[A-Z0-9_]{1,60}) set by environment to (.{1,200}?)\.?$")
 _IN_A_COMMAND = re.compile(r"""\b(NCCL_[A-Z0-9_]{1,60})=(?:'([^']{0,200})'|"([^"]{0,200})"|([^\s'";]{1,200}))""")
 _NETWORK = re.compile(r"Using network (\S{1,40})")
 _OVER_NETWORK = re.compile(r" via NET/([^/]{1,40})/\S{1,40}")
 _NIC_PORT = re.compile(r"\[[0-9]{1,3}\](\w{1,40}:[0-9])/")
+_VERSION = re.compile(r"NCCL version ([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})")
 _NVLS = re.compile(r"NVLS multicast support is (not )?available")
 _MNNVL = re.compile(r" MNNVL ([01])\b")
 _WITHOUT_GPUDIRECT = re.compile(r"Connected all rings.{0,40} GDR 0")
@@ -28,6 +30,12 @@ class NcclLog:
     _commanded: dict[str, str] = field(default_factory=dict)
     _facts: dict[str, set[bool]] = field(default_factory=dict)
     _nic_counts: set[int] = field(default_factory=set)
+    _version: str | None = None
+
+    def feed_environment(self, environment: Mapping[str, str]) -> None:
+        for name, value in environment.items():
+            if name.startswith("NCCL_"):
+                _keep(self._commanded, name, value)
 
     def feed_command(self, line: str) -> None:
         for name, *values in _IN_A_COMMAND.findall(line):
@@ -41,6 +49,8 @@ class NcclLog:
             self._note("gpudirect", "/GDRDMA" in line)
         elif setting := _FROM_ENVIRONMENT.search(line):
             _keep(self._logged, setting[1], setting[2])
+        elif version := _VERSION.search(line):
+            self._version = version[1]
         elif network := _NETWORK.search(line):
             self._note("sockets", network[1] == "Socket")
         elif "NET/IB : Using" in line and (ports := set(_NIC_PORT.findall(line))):
@@ -51,6 +61,21 @@ class NcclLog:
             self._note("mnnvl", mnnvl[1] == "1")
         elif _WITHOUT_GPUDIRECT.search(line):
             self._note("gpudirect", False)
+
+    def forget_communicators(self) -> None:
+        """Keep only what NCCL logs once in a process."""
+        self._facts.clear()
+
+    def merged(self, other: "NcclLog") -> "NcclLog":
+        """The log of both processes."""
+        names = self._facts | other._facts
+        return NcclLog(
+            other._logged | self._logged,
+            other._commanded | self._commanded,
+            {name: self._facts.get(name, set()) | other._facts.get(name, set()) for name in names},
+            self._nic_counts | other._nic_counts,
+            self._version or other._version,
+        )
 
     def setup(self, *, split: bool) -> NcclSetup | None:
         """None if nothing is known. The log overrides a command, whose settings may never have reached the ranks."""
@@ -67,6 +92,7 @@ class NcclLog:
             ring_only=settings.get("NCCL_ALGO", "").lower() == "ring",
             split=split,
             settings=dict(sorted(settings.items())),
+            version=self._version,
         )
         return None if setup == NcclSetup() else setup
 
@@ -75,5 +101,5 @@ class NcclLog:
 
 
 def _keep(settings: dict[str, str], name: str, value: str) -> None:
-    if name in settings or len(settings) < _MOST_SETTINGS:
+    if not name.startswith("NCCL_DEBUG") and (name in settings or len(settings) < _MOST_SETTINGS):
         settings[name] = "".join(filter(str.isprintable, value))

@@ -19,10 +19,10 @@ def loading(library: str, extra: str) -> Iterator[None]:
 
 
 @contextmanager
-def calling(library: str, advice: str = "") -> Iterator[None]:
+def calling(library: str) -> Iterator[None]:
     try:
         yield
     except ExplorerError:
         raise
     except Exception as error:
-        raise MeasurementError(f"{library} failed: {error} {advice}".strip()) from error
+        raise MeasurementError(f"{library} failed: {error}") from error

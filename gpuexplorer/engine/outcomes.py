@@ -7,7 +7,15 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from gpuexplorer.core.causes import Cause
-from gpuexplorer.core.errors import CorruptError, ExplorerError, MachineLostError, UnsupportedError
+from gpuexplorer.core.collectives import CollectiveCall, NcclSetup
+from gpuexplorer.core.errors import (
+    CorruptError,
+    ExplorerError,
+    MachineLostError,
+    MeasurementError,
+    ProcessLostError,
+    UnsupportedError,
+)
 from gpuexplorer.core.experiment import Copies, Engine, Experiment, Sample
 from gpuexplorer.core.measurement import Cell, Measurement, Status
 from gpuexplorer.machines.machine import Machine
@@ -16,6 +24,7 @@ from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.presets import sampling_for
 from gpuexplorer.probes.wording import ENGINE_WORDS
 
+NOT_TRIED = "It was not tried, after an earlier collective failed."
 _STATUSES: dict[type, Status] = {UnsupportedError: Status.UNSUPPORTED, CorruptError: Status.CORRUPT}
 
 
@@ -27,15 +36,23 @@ class JobMeasurer:
         self._options = options
         self._statistic = statistics.median if options.statistic == "median" else statistics.fmean
         self._earlier: dict[Experiment, tuple[Sequence[Sample], str]] = {}
+        self._nccl_loss: ExplorerError | None = None
+        self.nccl: NcclSetup | None = None
 
     def measure(self, job: Job) -> list[Measurement]:
         if job.unsupported or job.experiment is None:
             return self.without_value(job, Status.UNSUPPORTED, job.unsupported or "")
+        is_collective = isinstance(job.experiment, CollectiveCall)
+        if is_collective and self._nccl_loss and job.experiment not in self._earlier:
+            return self.failed(job, self._nccl_loss)
         try:
             samples, shared_note = self._samples(job.experiment, job.cells[0][0])
         except MachineLostError:
             raise
         except ExplorerError as error:
+            # Each further size would start NCCL again, and wait out its deadline again.
+            if is_collective and (error.sticky or isinstance(error, ProcessLostError)):
+                self._nccl_loss = MeasurementError.wrapping(error, f"{NOT_TRIED} {error}")
             return self.failed(job, error)
         notes = dict.fromkeys(filter(None, [shared_note, *(sample.note for sample in samples)]))
         measurements = [
@@ -65,7 +82,7 @@ class JobMeasurer:
             value=sum(figures) / divisor,
             samples=tuple(sum(sample.figures[at] for at in positions) / divisor for sample in samples),
             profile=figures if job.profiled else (),
-            loops=job.experiment.loops if isinstance(job.experiment, Copies) else None,
+            loops=job.experiment.loops if isinstance(job.experiment, Copies | CollectiveCall) else None,
             note=note or None,
         )
 
@@ -75,7 +92,8 @@ class JobMeasurer:
         samples: Sequence[Sample] = list(self._machine.measure(experiment, sampling_for(experiment, self._options)))
         if isinstance(experiment, Copies) and experiment.transfers[0].engine is Engine.PEAK:
             samples = self._at_least_plain(experiment, samples, cell)
-        if self._options.quick:
+        self.nccl = samples[0].nccl or self.nccl
+        if self._options.quick or isinstance(experiment, CollectiveCall):  # whose three figures are one timing
             note = f"Shares its samples with {cell.probe} from {cell.src} to {cell.dst}, the same experiment."
             self._earlier[experiment] = samples, note
         return samples, None

@@ -48,6 +48,7 @@ class Run(Displayable):
         """Every cell of the run, in the order in which they are filled."""
         self._measurements: list[Measurement] = []
         self._conditions: tuple[Conditions, ...] = ()
+        self._measurer = JobMeasurer(machine, options)
         self._changed = threading.Condition()
         self._stop_reason: str | None = None
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -93,6 +94,7 @@ class Run(Displayable):
             duration_s=self._duration_s,
             options=self._options.as_arguments(),
             gaps=gaps,
+            nccl=self._measurer.nccl,
         )
         notes = tuple(filter(None, [identity.no_gpu_reason, self._stop_reason, *gaps]))
         return Snapshot(identity.topology, measurements, self._probes, (source,), notes, self._conditions)
@@ -129,10 +131,9 @@ class Run(Displayable):
         self.wait()
 
     def _measure_all(self) -> None:
-        measurer = JobMeasurer(self._machine, self._options)
         try:
             for job in self._jobs:
-                measurements = self._measure(measurer, job)
+                measurements = self._measure(job)
                 with self._changed:
                     self._measurements += measurements
                     self._changed.notify_all()
@@ -142,7 +143,8 @@ class Run(Displayable):
                 self._duration_s = time.monotonic() - self._started_s
                 self._changed.notify_all()
 
-    def _measure(self, measurer: JobMeasurer, job: Job) -> list[Measurement]:
+    def _measure(self, job: Job) -> list[Measurement]:
+        measurer = self._measurer
         if self._stop_reason and not job.unsupported:
             return measurer.without_value(job, Status.CANCELLED, self._stop_reason)
         lost = None

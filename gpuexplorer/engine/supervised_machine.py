@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError, MeasurementError, ProcessLostError
 from gpuexplorer.core.experiment import Chase, Copies, Experiment, Sample
@@ -20,6 +21,7 @@ SAMPLE_DEADLINE_S = 30.0  # plus the time that the bytes take on the slowest lin
 _SLOWEST_COPY_GBPS = 0.1
 _SLOWEST_MESSAGE_GBPS = 0.02  # of a step, warm-up and check included
 _SLOWEST_LOAD_S = 20e-6
+_UNTIMED_CALLS = 3  # of a collective, around its first sample
 
 
 class SupervisedMachine(Machine):
@@ -134,4 +136,6 @@ def deadline_s(experiment: Experiment) -> float:
             moved_gb = experiment.size_bytes * (experiment.loops or 1) / BYTES_PER_GB
             fixed_s = OPEN_DEADLINE_S if experiment.protocol.spec.starts_slowly else SAMPLE_DEADLINE_S
             return fixed_s + moved_gb / _SLOWEST_MESSAGE_GBPS
+        case CollectiveCall():
+            return OPEN_DEADLINE_S + (_UNTIMED_CALLS + (experiment.loops or 1)) * experiment.longest_s
     return SAMPLE_DEADLINE_S

@@ -21,11 +21,11 @@ from gpuexplorer.machines.discovery.facts import attempt
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.machine import Identity, Machine
 from gpuexplorer.probes.footprint import footprint_bytes
-from gpuexplorer.probes.requirements import NOT_TIMED
 from gpuexplorer.probes.stopping import Sampling
 
 if TYPE_CHECKING:
     from gpuexplorer.drivers.cuda import Cuda
+    from gpuexplorer.machines.nccl.bench import NcclBench
 
 
 class LocalMachine(Machine):
@@ -38,6 +38,7 @@ class LocalMachine(Machine):
 
         recorder = recorder or ConditionsRecorder(topology, {}, Sysfs())
         self._gpus: GpuBench | None = None
+        self._nccl: NcclBench | None = None
         if isinstance(cuda, UnavailableError):
             self.identity = Identity(platform.node(), Origin.MEASURED, topology, str(cuda), cuda.cause)
         else:
@@ -45,8 +46,12 @@ class LocalMachine(Machine):
             self._gpus = GpuBench(dict(enumerate(cuda.devices)), topology, recorder)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
-        if isinstance(experiment, CollectiveCall):
-            raise UnsupportedError(NOT_TIMED)
+        if self._gpus and isinstance(experiment, CollectiveCall):
+            from gpuexplorer.machines.nccl.bench import NcclBench  # few runs need it
+            from gpuexplorer.machines.nccl.processes import OneProcess
+
+            self._nccl = self._nccl or NcclBench(self._gpus.resources, self._gpus.recorder)
+            return self._nccl.measure(experiment, sampling, list(experiment.gpus), OneProcess())
         topology = self.identity.topology
         if self._gpus and any(gpu_index(end) is not None for end in footprint_bytes(topology, experiment)):
             return self._gpus.measure(experiment, sampling)
@@ -65,6 +70,8 @@ class LocalMachine(Machine):
     def end_run(self) -> tuple[Conditions, ...]:
         if not self._gpus:
             return ()
+        if self._nccl:
+            self._nccl.end_run()
         self._gpus.resources.end_run()
         return self._gpus.recorder.end_run()
 

@@ -75,7 +75,7 @@ def _plan(probe: ProbeInfo, figure: int, _: Topology, gpus: Sequence[Gpu], optio
     sweep = (size for size in (_QUICK_SIZES_BYTES if options.quick else _FULL_SIZES_BYTES) if size <= most_bytes)
     indices, unusable = tuple(gpu.index for gpu in gpus), next(filter(None, (gpu.unusable for gpu in gpus)), None)
     for series, size_bytes in product((OUT_OF_PLACE, IN_PLACE), [options.size_bytes] if options.size_bytes else sweep):
-        call = CollectiveCall(probe.collective, indices, size_bytes, in_place=series == IN_PLACE)
+        call = CollectiveCall(probe.collective, indices, size_bytes, series == IN_PLACE, options.loops)
         cell = collective_cell(probe, series, size_bytes, None if call.in_place else Protocol.NCCL)
         yield Job(call, ((cell, (figure,)),), unusable)
 

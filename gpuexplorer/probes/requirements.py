@@ -7,7 +7,8 @@ from gpuexplorer.probes.catalogue import STAGED_PROBE
 
 NO_GPU = "There is no GPU."
 ONE_GPU = "It needs two or more GPUs."
-NOT_TIMED = "gpuexplorer models NCCL's collectives, and does not time them: import the output of nccl-tests."
+NOT_IN_PLACE = "NCCL cannot do this in place; nccl-tests times it, but does not check the result."
+NO_SHARE = "At this size each GPU's share would be under 16 bytes."
 UNKNOWN_SMS = "Its number of SMs is unknown."
 
 

@@ -125,8 +125,19 @@ class Kernels:
         content = self.cuda.own_bytes(self.gpu, buffer, self._covered_bytes(count))
         self._compare(content, self._pattern(content.size, tile, period, shift), mismatch)
 
-    def _compare(self, found, wanted, mismatch):
-        wrong = np.flatnonzero(found != wanted)
+    def terms_fill(self, buffer, count, *terms):
+        self.cuda.own_bytes(self.gpu, buffer, self._covered_bytes(count))[:] = self._terms(count, *terms)
+
+    def terms_check(self, buffer, count, first, senders, rank_sum, offset, mismatch):
+        content = self.cuda.own_bytes(self.gpu, buffer, self._covered_bytes(count))
+        self._compare(content, self._terms(count, first, senders, rank_sum), mismatch, offset * VECTOR)
+
+    def _terms(self, count, first, senders, rank_sum):
+        hashes = np.arange(4 * first, 4 * (first + count), dtype="u8") * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(52)
+        return (senders * (hashes // 4 + 1) + rank_sum * (hashes % 4 + 1)).astype("f4").view(np.uint8)
+
+    def _compare(self, found, wanted, mismatch, offset=0):
+        wrong = np.flatnonzero(found != wanted) + offset
         result = self.cuda.own_bytes(self.gpu, mismatch, 16).view(np.uint64)
         if wrong.size:
             result[:] = int(result[0]) + wrong.size, min(int(result[1]), int(wrong[0]))

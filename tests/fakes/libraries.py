@@ -1,4 +1,4 @@
-"""Stand-ins for the bindings of NCCL and NVSHMEM, over the fake libcuda and real MPI."""
+"""A stand-in for NVSHMEM's bindings, over the fake libcuda and real MPI, and all the fakes that a rank needs."""
 
 import ctypes
 import sys
@@ -6,65 +6,10 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-import numpy as np
 from cuda import pathfinder
 
 from tests.fakes.cuda import fake_gpus
-
-UNIQUE_ID = bytes(range(128))
-NCCL_TYPES = {1: "u1", 7: "f4"}
-
-
-class FakeNccl:
-    def __init__(self, cuda, world):
-        self.cuda, self.world, self.registered, self.grouped = cuda, world, {}, None
-        self.mem_alloc, self.get_version, self.get_unique_id = cuda.cuMemAlloc, lambda: 22809, lambda: UNIQUE_ID
-
-    def comm_init_rank_scalable(self, size, rank, id_count, unique_id, config):
-        assert (size, rank, id_count, unique_id) == (self.world.size, self.world.rank, 1, UNIQUE_ID)
-        return self.world.Dup()
-
-    def comm_destroy(self, comm):
-        assert not self.registered
-        comm.Free()
-
-    def mem_free(self, address):
-        assert address not in self.registered.values()
-        self.cuda.cuMemFree(address)
-
-    def comm_register(self, comm, address, size_bytes):
-        self.cuda.find(self.cuda.current, address, size_bytes)
-        return self.cuda.new(self.registered, address)
-
-    def comm_deregister(self, comm, registration):
-        del self.registered[registration]
-
-    def group_start(self):
-        self.grouped = []
-
-    def send(self, address, count, kind, peer, comm, stream):
-        self.grouped.append((stream, comm.Isend, self.elements(address, count, kind), peer))
-
-    def recv(self, address, count, kind, peer, comm, stream):
-        self.grouped.append((stream, comm.Irecv, self.elements(address, count, kind), peer))
-
-    def group_end(self):
-        calls, self.grouped = self.grouped, None
-
-        def run():
-            for request in [start(*rest) for _, start, *rest in calls]:
-                request.Wait()
-
-        self.cuda.enqueue(calls[0][0], run)
-
-    def all_reduce(self, src, dst, count, kind, operation, comm, stream):
-        assert operation == 0
-        ends = [self.elements(address, count, kind) for address in (src, dst)]
-        self.cuda.enqueue(stream, lambda: comm.Allreduce(*ends))
-
-    def elements(self, address, count, kind):
-        dtype = np.dtype(NCCL_TYPES[kind])
-        return self.cuda.find(self.cuda.current, address, count * dtype.itemsize)[1].view(dtype)
+from tests.fakes.nccl import UNIQUE_ID, FakeNcclOverMpi
 
 
 class FakeNvshmem:
@@ -128,7 +73,7 @@ def fake_gpus_and_libraries(world):
         return real(name) if name == "nvrtc" else None  # the kernels are really compiled
 
     with fake_gpus(2) as cuda, mock.patch.object(pathfinder, "load_nvidia_dynamic_lib", load):
-        sys.modules["nccl"] = sys.modules["nccl.bindings"] = SimpleNamespace(nccl=FakeNccl(cuda, world))
+        FakeNcclOverMpi(cuda, world).install()
         sys.modules["nvshmem"] = SimpleNamespace(bindings=FakeNvshmem(cuda, world))
         cuda.process = f"rank{world.rank}"
         yield cuda

@@ -10,7 +10,9 @@ from gpuexplorer.engine.connection import Connection
 from gpuexplorer.machines.discovery.assembly import discover
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.local import LocalMachine
+from gpuexplorer.machines.nccl import timing
 from tests.fakes.cuda import FakeCuda
+from tests.fakes.nccl import FakeNcclInOneProcess
 from tests.fakes.status import RefusedError
 
 SIZE = 9 << 10  # no multiple of a block, or of the multicast granularity
@@ -48,4 +50,22 @@ def machine_with_mishap(failure, marker):
 
     cuda.tamper = tamper
     print("a library that prints must not disturb the replies")
+    return machine_on(cuda.cuda)
+
+
+def machine_with_nccl(mishap=None):
+    """Two GPUs. As the real one does, NCCL turns peer access on and never off."""
+    cuda = FakeCuda(2)
+    nccl = FakeNcclInOneProcess(cuda).install()
+    join = nccl.join
+
+    def join_and_enable_peers(size, rank):
+        cuda.peers.add((rank, 1 - rank))
+        if mishap == "blocks":
+            time.sleep(600)
+        return join(size, rank)
+
+    nccl.join = join_and_enable_peers
+    if mishap == "stuck":
+        nccl.stuck, timing.HANG_S = [1], 0.01
     return machine_on(cuda.cuda)

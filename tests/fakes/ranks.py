@@ -3,6 +3,7 @@
 import os
 import platform
 import signal
+import sys
 import time
 from functools import partial
 
@@ -13,16 +14,18 @@ from gpuexplorer.drivers.mpi import open_mpi
 from gpuexplorer.engine.connection import Connection
 from gpuexplorer.engine.ranks.launcher import launch_command, launch_settings
 from gpuexplorer.engine.ranks.machine import MpiJobMachine
+from gpuexplorer.machines.nccl import processes
 from gpuexplorer.machines.ranks import endpoints, messages, participant
 from gpuexplorer.machines.ranks.rank_machine import RankMachine
 from tests.fakes.cuda import FakeCuda
 from tests.fakes.machines import topology_of
+from tests.fakes.nccl import FakeNcclOverMpi, NcclError
 
 TAG = "GPUEXPLORER_TEST_JOB"
 
 
-def connect(count, **options):
-    factory = partial(fake_rank_machine, **options)
+def connect(count, factory=None, **options):
+    factory = partial(factory or fake_rank_machine, **options)
     return Connection(MpiJobMachine(factory, launch_command(count, None), count, launch_settings(None)))
 
 
@@ -44,6 +47,26 @@ def fake_rank_machine(world, progress, gpus=8, failure=None, failing_rank=1, pro
     print("a library that prints must not disturb the replies", flush=True)
     cuda = FakeCuda(gpus).cuda if gpus else UnavailableError("No GPU.")
     return RankMachine(world, progress, platform.node(), topology_of(cuda), cuda, {})
+
+
+def rank_machine_with_nccl(world, progress, mishap=None):
+    """Rank 1 alone finds a NIC too few, and meets the mishap."""
+    cuda = FakeCuda(8)
+    nccl = FakeNcclOverMpi(cuda, open_mpi().COMM_WORLD).install()
+    nccl.log = ["NET/IB : Using [0]mlx5_0:1/IB" + " [1]mlx5_1:1/IB" * (world.rank != 1), "Using network IB"]
+    processes._ERROR_WAIT_S = 0.5
+
+    def refuse(*_):
+        nccl.last_error = "No space left in /dev/shm"
+        raise NcclError(2)
+
+    if world.rank == 1 and mishap == "refuses":
+        nccl.join = refuse
+    elif world.rank == 1 and mishap == "stops":
+        nccl.all_reduce = lambda *_: FAILURES["stop"](None)
+    elif world.rank == 1 and mishap == "lacks NCCL":
+        sys.modules["nccl.bindings"] = None
+    return RankMachine(world, progress, platform.node(), topology_of(cuda.cuda), cuda.cuda, {})
 
 
 def _inject(failure, protocol, marker):

@@ -10,7 +10,6 @@ from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.drivers.errors import UnavailableError
 from gpuexplorer.drivers.loading import open_cuda
 from gpuexplorer.drivers.mpi import OVERRIDE
-from gpuexplorer.drivers.mpi_site import find_mpiexec
 from gpuexplorer.engine.connection import Connection
 from gpuexplorer.engine.ranks.job import MpiJob
 from gpuexplorer.engine.ranks.launcher import launch_command, launch_settings
@@ -22,24 +21,16 @@ from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.ranks.rank_machine import RankMachine
 from gpuexplorer.runtime.multicast import share_handle
 from gpuexplorer.runtime.peer_memory import PeerMemory, map_memory
+from tools.shared_gpu import launcher_for
 
 pytestmark = pytest.mark.gpu
 
 SWEEPS = ("rank_bandwidth", "rank_latency", "rank_halo", "rank_all_reduce")
-ONE_GPU_SETTINGS = {
-    "NCCL_SOCKET_IFNAME": "lo",
-    "NVSHMEM_REMOTE_TRANSPORT": "none",
-    "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
-}
 
 
 @pytest.fixture(scope="module")
 def machine(topology):
-    launcher = None
-    if len(topology.gpus) == 1:
-        settings = " ".join(f"{name}={value}" for name, value in ONE_GPU_SETTINGS.items())
-        launcher = [find_mpiexec(), "-n", "{ranks}", "sh", "-c", f'{settings} NCCL_HOSTID=$$ exec "$@"', "sh"]
-    with gx.connect("cuda", ranks=2, launcher=launcher) as connection:
+    with gx.connect("cuda", ranks=2, launcher=launcher_for(len(topology.gpus))) as connection:
         yield connection
 
 

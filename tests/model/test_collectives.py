@@ -7,11 +7,8 @@ import pytest
 
 import gpuexplorer as gx
 from gpuexplorer.core.snapshot_file import decode_snapshot
-from gpuexplorer.probes.requirements import NOT_TIMED
 from tests.analysis.collectives.logs import nccl_log
 from tests.analysis.machines import topo
-from tests.fakes.cuda import FakeCuda
-from tests.fakes.machines import connect_to
 
 GIB = 1 << 30
 
@@ -159,8 +156,3 @@ def test_a_files_network_must_fit_its_nics(tmp_path):
     path.write_text(f'network = "4x100"\n{text}')
     with pytest.raises(gx.ExplorerError, match="4 NICs, and the sockets list 8"):
         gx.connect(path)
-
-
-def test_a_real_machine_says_that_it_does_not_time_collectives():
-    cells = connect_to(FakeCuda(2)).run("nccl_all_reduce_busbw", size_bytes=GIB).measurements
-    assert {(each.status, each.reason) for each in cells} == {("unsupported", NOT_TIMED)}

@@ -9,7 +9,7 @@ from gpuexplorer.analysis.collectives.expectation import MOST_GPUS_OF_A_HOST, Ex
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import group_values
-from gpuexplorer.core.measurement import Measurement
+from gpuexplorer.core.measurement import Measurement, Origin
 from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Gpu, by_host
 from gpuexplorer.core.probe_info import Convention
@@ -56,7 +56,7 @@ def expectation_of(snapshot: Snapshot, given: Given) -> Expectation:
     topology, gpus, setup = snapshot.topology, members(snapshot), nccl_setup(snapshot)
     if setup.split:
         raise UnsupportedError("Several groups of ranks ran at once. Run it without NCCL_TESTS_SPLIT.")
-    fitting = _rank_counts(snapshot)
+    fitting = _rank_counts(snapshot) if Origin.IMPORTED in snapshot.origins else []
     if not gpus or (fitting and len(gpus) not in fitting):
         return _of_rank_count(fitting, given)
     if len(gpus) == 1:

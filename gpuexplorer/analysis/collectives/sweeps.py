@@ -28,7 +28,7 @@ _REDUCTIONS = {Medium.NVLINK: Shares(0.85, 0.72, 0.40), Medium.NETWORK: Shares(0
 _SENDS = {Medium.NVLINK: Shares(0.80, 0.55, 0.25), Medium.NETWORK: Shares(0.72, 0.35, 0.12)}
 _BELOW_A_GIB = 0.9  # of each share: rings approach their peak more slowly than their latency explains
 
-_LEAST_BYTES = 128 * MIB
+LEAST_BYTES = 128 * MIB
 _LEAST_SENT_BYTES = 512 * MIB  # over NVLink, a smaller sendrecv is spread over few channels
 _WIRE_TO_LATENCY = 10
 _SIZES_JUDGED = 3
@@ -72,7 +72,7 @@ class JudgedSweep:
 def peak_size_bytes(prediction: Prediction) -> int:
     """The least power of two at which the figure is near its peak."""
     sent_over_nvlink = prediction.algorithm is Algorithm.SENDS and prediction.peak.medium is Medium.NVLINK
-    size_bytes = _LEAST_SENT_BYTES if sent_over_nvlink else _LEAST_BYTES
+    size_bytes = _LEAST_SENT_BYTES if sent_over_nvlink else LEAST_BYTES
     while prediction.wire_us(size_bytes) < _WIRE_TO_LATENCY * prediction.latency_us:
         size_bytes *= 2
     return size_bytes

@@ -1,6 +1,8 @@
-"""How an expected figure is put to a reader."""
+"""How an expected figure, and what NCCL chose, are put to a reader."""
 
-from gpuexplorer.core.units import format_figure, format_span
+from gpuexplorer.analysis.collectives.jobs import members, nccl_setup
+from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.units import counted, format_figure, format_span
 from gpuexplorer.routing.collective_rates import Prediction
 from gpuexplorer.routing.node_rates import Limit
 
@@ -17,3 +19,27 @@ def derivation(prediction: Prediction) -> str:
 
 def _product(limit: Limit) -> str:
     return f"{limit.derivation} = {format_figure(limit.gbps)} GB/s"
+
+
+def chosen_words(snapshot: Snapshot) -> str:
+    """What NCCL's log says of a run, or nothing. A network is left out where no data crosses one."""
+    setup, nodes = nccl_setup(snapshot), len({gpu.host for gpu in members(snapshot)})
+    facts = [
+        _either(setup.shm, "host memory within a node", "P2P within a node"),
+        _either(setup.nvls, "NVLS available", "no NVLS"),
+    ]
+    if nodes != 1 or setup.gpudirect is not None:
+        facts += [
+            "NVLink between nodes" if setup.mnnvl else None,
+            _either(setup.sockets, "TCP sockets", "an RDMA network"),
+            counted(setup.nics, "NIC") if setup.nics else None,
+            _either(setup.gpudirect, "GPUDirect RDMA", "no GPUDirect RDMA"),
+        ]
+    name = f"NCCL {setup.version}" if setup.version else "NCCL"
+    chosen = f"The log of {name} shows: {', '.join(filter(None, facts))}." if any(facts) else ""
+    settings = ", ".join(f"{name}={value}" for name, value in setup.settings.items())
+    return " ".join(filter(None, [chosen, settings and f"Settings in force: {settings}."]))
+
+
+def _either(fact: bool | None, if_true: str, if_false: str) -> str | None:
+    return None if fact is None else if_true if fact else if_false

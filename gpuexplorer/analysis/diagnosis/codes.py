@@ -117,6 +117,12 @@ CODES = {
         "nvidia-smi topo -p2p r",
     ),
     "measurement-failed": Explanation("", _XID),  # its evidence is the error itself
+    "nccl-failed": Explanation(
+        "For a hang, suspect ACS, a translating IOMMU, the fabric manager or the network's interface. If "
+        "NCCL_P2P_DISABLE=1 cures it, --gpus on pairs shows which link it is. An error may come only of settings, "
+        "versions or a container's limits. For NCCL's log, set NCCL_DEBUG=INFO and NCCL_DEBUG_FILE.",
+        f"env | grep ^NCCL_; sudo lspci -vvv | grep ACSCtl; {_IOMMU}",
+    ),
     "above-ceiling": Explanation(
         "No hardware can do this. The tool miscounted, the data never moved or stayed in a cache, "
         "or the files describe different machines.",

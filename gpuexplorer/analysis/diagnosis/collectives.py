@@ -9,14 +9,14 @@ from gpuexplorer.analysis.collectives import causes
 from gpuexplorer.analysis.collectives.causes import Fallback
 from gpuexplorer.analysis.collectives.expectation import Expectation
 from gpuexplorer.analysis.collectives.jobs import Given, bus_sweeps, expectation_of, nccl_setup
-from gpuexplorer.analysis.collectives.sweeps import JudgedSweep, Outcome, judge_sweep, peak_size_bytes
+from gpuexplorer.analysis.collectives.sweeps import LEAST_BYTES, JudgedSweep, Outcome, judge_sweep, peak_size_bytes
 from gpuexplorer.analysis.collectives.words import derivation, expected_words
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unchecked
 from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.collectives import NcclSetup
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.measurement import Measurement
+from gpuexplorer.core.measurement import Measurement, Origin
 from gpuexplorer.core.probe_info import Tool
 from gpuexplorer.core.units import GIB, format_bytes, format_figure, listed
 from gpuexplorer.routing.collective_rates import Algorithm
@@ -56,7 +56,13 @@ def check_collectives(context: Context, given: Given, compared: set[str]) -> Lib
         ]
     except UnsupportedError as error:
         unjudged = [probe for probe in by_probe if probe not in compared]
-        checks.gaps += [Unchecked(listed(unjudged), str(error))] if unjudged else []
+        # A live check's all-reduce is there to finish. It would be too small to judge on any machine.
+        cells = (cell for each in by_probe.values() for cell in each)
+        only_a_trial = all(
+            cell.origin is not Origin.IMPORTED and (cell.size_bytes or 0) < LEAST_BYTES for cell in cells
+        )
+        unchecked = checks.hints if only_a_trial else checks.gaps
+        unchecked += [Unchecked(listed(unjudged), str(error))] if unjudged else []
         return checks
     slow = sorted((each for each in sweeps if each.outcome in _SEVERITIES), key=lambda each: each.share_of(each.least))
     # That NVLS is missing is a fault only where something says so, or says that it should be there.
@@ -150,7 +156,13 @@ def _fallbacks(
 def _why_undecided(sweep: JudgedSweep, expected: Expectation) -> Iterator[str]:
     if sweep.outcome is Outcome.TOO_SMALL:
         needed_gib = max(4 * peak_size_bytes(sweep.most) // GIB, 1)
-        yield f"It stops at {format_bytes(sweep.size_bytes)}, short of its peak. Run it with -e {needed_gib}G."
+        imported = sweep.cell.origin is Origin.IMPORTED
+        advice = (
+            f"Run it with -e {needed_gib}G"
+            if imported
+            else f"Check a file from `gpuexplorer run -t {sweep.cell.probe}`"
+        )
+        yield f"It stops at {format_bytes(sweep.size_bytes)}, short of its peak. {advice}."
         yield from expected.doubts
         return
     yield f"It gets {_figure(sweep)}, and {expected_words(sweep.least, sweep.most, sweep.size_bytes)} is expected."

@@ -10,7 +10,7 @@ from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, PCIE_PEERS, PEERS, CopyMode, PathKind
 from gpuexplorer.core.measurement import Origin, Status
 from gpuexplorer.core.parts import LinkKind
-from gpuexplorer.core.probe_info import Ends, ProbeKind
+from gpuexplorer.core.probe_info import Ends, ProbeKind, Tool
 from gpuexplorer.core.units import counted, listed
 
 CoverageItem = tuple[str, str | None]  # a check, and why it could not be made
@@ -32,7 +32,12 @@ _PEER_STATE = {"iommu": "IOMMU setting", "acs_redirects": "ACS setting"}
 
 def coverage(context: Context, judgements: Sequence[Judgement], judged: set[str]) -> list[CoverageItem]:
     """`judged` are the probes of which some figure was judged."""
-    return [*_speeds(context, judgements), *_machine(context, judgements), *_leftovers(context, judged)]
+    return [
+        *_speeds(context, judgements),
+        *_machine(context, judgements),
+        *_nccl(context),
+        *_leftovers(context, judged),
+    ]
 
 
 def gaps(context: Context, judgements: Sequence[Judgement]) -> Iterator[Unchecked]:
@@ -124,6 +129,12 @@ def _peer_checks(context: Context, peers: Sequence[Judgement]) -> Iterator[Cover
     yield "Writes between running kernels", None if unstable else why
     together = any(one.mode is CopyMode.CONTENDED for each in peers for one in each.path.figures)
     yield "All pairs at once", None if together else "Run all_pairs_write_sm."
+
+
+def _nccl(context: Context) -> Iterator[CoverageItem]:
+    if cells := [cell for cell in context.snapshot.measurements if context.probes[cell.probe].tool is Tool.NCCL_TESTS]:
+        ran = any(cell.status not in (Status.UNSUPPORTED, Status.CANCELLED) for cell in cells)
+        yield "Whether NCCL's collectives finish", None if ran else cells[0].reason
 
 
 def _state_gap(context: Context, field: str) -> str | None:

@@ -10,8 +10,8 @@ from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.grouping import grouped
-from gpuexplorer.core.measurement import Measurement, Status
-from gpuexplorer.core.probe_info import Ends, ProbeKind
+from gpuexplorer.core.measurement import Measurement, Origin, Status
+from gpuexplorer.core.probe_info import Ends, ProbeKind, Tool
 from gpuexplorer.core.units import counted, listed
 
 _CODES = {
@@ -25,6 +25,11 @@ _TITLES = {
     "p2p-hang": "Running kernels{of} do not see a peer's writes",
     "gpu-exclusive": "Another process has exclusive use{of}",
     "measurement-failed": "Measurements{of} failed",
+}
+_WRONG_RESULTS = "wrong results"  # of a collective, until it is known whose code they take
+_EXPLAINED_BY = {
+    _WRONG_RESULTS: ("p2p-corrupt", "data-corrupt"),
+    "nccl-failed": ("p2p-hang", "measurement-failed", "p2p-corrupt"),
 }
 
 
@@ -46,6 +51,7 @@ def failure_findings(context: Context) -> Iterator[Finding]:
         yield context.finding(
             "multicast-failed", Severity.FAIL, context.nvswitches, title, _evidence(cells), cells=cells
         )
+    yield from _collective_findings(context, by_code)
     for code, cells in by_code.items():
         for faulty_gpus, explained in _by_faulty_gpu(context, cells):
             of = f" of {listed(faulty_gpus)}" if faulty_gpus else " of the GPU" * (code == "gpu-exclusive")
@@ -63,6 +69,23 @@ def failure_findings(context: Context) -> Iterator[Finding]:
         )
 
 
+def _collective_findings(context: Context, by_code: dict[str, list[Measurement]]) -> Iterator[Finding]:
+    """A collective names no GPU. Where copies fail alike, its cells join theirs in `by_code`."""
+    for own_code, copies_codes in _EXPLAINED_BY.items():
+        if not (cells := by_code.pop(own_code, [])):
+            continue
+        alike = (by_code[code] for code in copies_codes if code in by_code)
+        if copies := next((each for each in alike if _severity(cell.cause for cell in each) is Severity.FAIL), None):
+            copies += cells
+        elif own_code == _WRONG_RESULTS:
+            title = "NCCL's collectives deliver wrong data"
+            yield context.finding("data-corrupt", Severity.FAIL, [], title, _evidence(cells), cells=cells)
+        else:
+            severity = _severity(cell.cause for cell in cells)
+            title = "NCCL's collectives fail" if severity is Severity.FAIL else "NCCL reports an error"
+            yield context.finding(own_code, severity, [], title, _evidence(cells), cells=cells)
+
+
 def _severity(causes: Iterable[Cause | None]) -> Severity:
     """A measurement that could not run does not show that the machine is broken."""
     return Severity.WARN if all(cause and cause.is_environmental for cause in causes) else Severity.FAIL
@@ -70,6 +93,11 @@ def _severity(causes: Iterable[Cause | None]) -> Severity:
 
 def _code_of(context: Context, cell: Measurement) -> str:
     probe = context.probes[cell.probe]
+    if probe.tool is Tool.NCCL_TESTS and cell.origin is not Origin.IMPORTED:
+        if cell.status is Status.CORRUPT:
+            return _WRONG_RESULTS
+        if cell.cause in (None, Cause.SOFTWARE, Cause.PROCESS_LOST):
+            return "nccl-failed"
     if cell.status is Status.CORRUPT:
         peers = probe.ends is Ends.PEER_GPUS or (probe.ends is Ends.ANY and len(context.gpus_of(cell)) == 2)
         return "p2p-corrupt" if peers and cell.copy_engine is not Engine.STAGED else "data-corrupt"

@@ -39,7 +39,9 @@ class _Rebuilder:
         rules: dict[str, Callable[[str], str | None]] = {
             **{field: partial(_shaped, field) for field in (*_SHAPED, "throttle_reasons", "driver_code")},
             **dict.fromkeys(("uuid", "serial", "settings"), lambda _: None),
-            **dict.fromkeys(("driver_version", "cuda_version", "compute_capability"), partial(_shaped, "version")),
+            **dict.fromkeys(
+                ("version", "driver_version", "cuda_version", "compute_capability"), partial(_shaped, "version")
+            ),
             **dict.fromkeys(("note", "notes", "reason", "unusable", "gaps", "unknown"), safe_prose),
             **dict.fromkeys(("id", "a", "b", "src", "dst", "initiator"), partial(self._shaped_or, "part", "nic")),
             **dict.fromkeys(("label", "file"), self._label),

@@ -19,7 +19,7 @@ from gpuexplorer.formats.nvbandwidth.testcases import find_testcase
 from gpuexplorer.formats.p2p_test_probes import P2pTest
 from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE
 from gpuexplorer.probes.lookup import PROBES
-from gpuexplorer.probes.requirements import NO_GPU, NOT_TIMED, ONE_GPU, UNKNOWN_SMS
+from gpuexplorer.probes.requirements import NO_GPU, NO_SHARE, NOT_IN_PLACE, ONE_GPU, UNKNOWN_SMS
 from gpuexplorer.probes.transfer_list import is_transfer_list, transfer_list_probe
 from gpuexplorer.probes.wording import describe
 from gpuexplorer.routing.hardware import find_gpu_spec
@@ -91,7 +91,8 @@ _PLAIN_SENTENCES = (
     *(
         REMOVED,
         NO_GPU,
-        NOT_TIMED,
+        NO_SHARE,
+        NOT_IN_PLACE,
         ONE_GPU,
         UNKNOWN_SMS,
         WAIVED,

@@ -21,8 +21,15 @@ class Gate:
     def __init__(self, device: "Device") -> None:
         self._address = device.allocate_pinned(8)
         self._flags = (ctypes.c_uint32 * 2).from_address(self._address)
+        self._flags[_TIMED_OUT] = 0
         self._queued: Counter[int] = Counter()
-        self.opened_early = False
+        self.opened_early = self._has_timed_out = False
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it has never timed out."""
+        self._has_timed_out |= bool(self._flags[_TIMED_OUT])
+        return not self._has_timed_out
 
     @contextmanager
     def holding(self, streams: Sequence[TimedStream]) -> Iterator[None]:
@@ -42,9 +49,9 @@ class Gate:
     def open(self) -> None:
         self._flags[_OPEN] = 1
 
-    def count(self, stream: TimedStream) -> None:
-        """Note one more queued operation, and open before the queue fills."""
-        self._queued[stream.gpu.device.id] += 1
+    def count(self, stream: TimedStream, operations: int = 1) -> None:
+        """Note more queued operations, and open before the queue fills."""
+        self._queued[stream.gpu.device.id] += operations
         if self._queued[stream.gpu.device.id] > _MOST_QUEUED and not self._flags[_OPEN]:
             self.open()
             self.opened_early = True

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from gpuexplorer.core.causes import Cause
+from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
-from gpuexplorer.core.errors import UnsupportedError
+from gpuexplorer.core.errors import MeasurementError, UnsupportedError
 from gpuexplorer.core.experiment import Copies, Engine, Experiment, Sample, Transfer
 from gpuexplorer.core.ranks import Rank, share_a_gpu
 from gpuexplorer.core.topology import Topology
@@ -14,6 +16,8 @@ from gpuexplorer.machines.cuda.bench import GpuBench
 from gpuexplorer.machines.cuda.conditions import ConditionsRecorder
 from gpuexplorer.machines.cuda.gate import TwoStageGate
 from gpuexplorer.machines.cuda.resources import Workspace
+from gpuexplorer.machines.nccl.bench import NcclBench
+from gpuexplorer.machines.nccl.processes import RankProcesses
 from gpuexplorer.machines.ranks.copies import is_local, measure_copies
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.stopping import Sampling
@@ -35,6 +39,7 @@ class RankGpu:
         self._device = device
         self._bench = GpuBench({rank: device}, topology, recorder)
         self._resources = self._bench.resources
+        self._nccl = NcclBench(self._resources, recorder)
         self._gate: TwoStageGate | None = None
 
     def measure_alone(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
@@ -56,7 +61,18 @@ class RankGpu:
                     self._recorder.under_load(self._gpu, over_pcie=is_local(own[0]) and own[0].src != own[0].dst)
                 yield sample
 
+    def measure_collective(self, ranks: RankProcesses, call: CollectiveCall, sampling: Sampling) -> Iterator[Sample]:
+        try:
+            yield from self._nccl.measure(call, sampling, [self._gpu.index], ranks)
+        except MeasurementError as error:
+            # NCCL wants a GPU for each rank, and has no error of its own to say so.
+            refused = type(error) is MeasurementError and error.cause is Cause.SOFTWARE and not error.sticky
+            if refused and share_a_gpu([self._topology.ranks[rank] for rank in call.gpus]):
+                raise UnsupportedError(f"The ranks share a GPU. {error}") from error
+            raise
+
     def end_run(self) -> tuple[Conditions, ...]:
+        self._nccl.end_run()
         self._resources.end_run()
         self._resources.peak_bytes = {}
         return self._recorder.end_run()

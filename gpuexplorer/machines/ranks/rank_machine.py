@@ -4,6 +4,8 @@ import platform
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
@@ -18,19 +20,20 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.errors import UnavailableError
 from gpuexplorer.drivers.loading import open_nvml
 from gpuexplorer.drivers.mpi import cuda_support
+from gpuexplorer.drivers.nccl_capture import captured_log
 from gpuexplorer.machines.cuda.conditions import ConditionsRecorder
 from gpuexplorer.machines.discovery.assembly import discover_with_nvml
 from gpuexplorer.machines.discovery.facts import attempt
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.local import LocalMachine
 from gpuexplorer.machines.machine import Identity, Machine, ProgressReporter
+from gpuexplorer.machines.nccl.processes import RankProcesses
 from gpuexplorer.machines.ranks.fabric import fabric_refusals
 from gpuexplorer.machines.ranks.gpu import ONE_PROCESS_ONLY, RankGpu
 from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE, LocalTopology, choose_gpu, join
 from gpuexplorer.machines.ranks.messages import MessageBench
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.placing import participants
-from gpuexplorer.probes.requirements import NOT_TIMED
 from gpuexplorer.probes.stopping import Sampling
 from gpuexplorer.runtime.devices import process_cuda
 from gpuexplorer.runtime.group import Group, RankInfo
@@ -76,8 +79,6 @@ class RankMachine(Machine):
         self._messages = MessageBench(world, progress, reports, joined.ranks)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
-        if isinstance(experiment, CollectiveCall):
-            raise UnsupportedError(NOT_TIMED)
         ranks = participants(self._topology, experiment)
         group = self._world.subgroup(rank.index for rank in ranks)
         outcome: list[Sample] | ExplorerError = []
@@ -91,7 +92,7 @@ class RankMachine(Machine):
         if isinstance(outcome := self._world.broadcast(outcome, group.leader), ExplorerError):
             raise outcome
         if share_a_gpu(ranks) and not (isinstance(experiment, Messages) and experiment.protocol is Protocol.HOST):
-            outcome = [Sample(each.figures, " ".join(filter(None, [SHARED_GPU_NOTE, each.note]))) for each in outcome]
+            outcome = [replace(each, note=" ".join(filter(None, [SHARED_GPU_NOTE, each.note]))) for each in outcome]
         return iter(outcome)
 
     def cuda_support(self) -> tuple[bool | None, str]:
@@ -108,6 +109,9 @@ class RankMachine(Machine):
     def _samples(self, group: Group, experiment: Experiment, sampling: Sampling) -> Iterable[Sample]:
         if isinstance(experiment, Messages):
             return self._messages.measure(group, experiment, sampling)
+        if isinstance(experiment, CollectiveCall):
+            assert self._gpu
+            return self._gpu.measure_collective(RankProcesses(group, self._progress), experiment, sampling)
         self._require_host_memory_on_one_node(experiment)
         if len(group.ranks) == 1:
             return group.run_on_leader(lambda: self._progress.collect(self._alone(experiment, sampling)))
@@ -142,6 +146,8 @@ class RankMachine(Machine):
 
 def open_rank_machine(world: Group, progress: ProgressReporter, *, use_gpus: bool = True) -> RankMachine:
     with progress.errors_abort():
+        if use_gpus:
+            captured_log()  # before the nccl protocol can make NCCL's first call
         cuda, nvml = (process_cuda(), attempt(open_nvml)) if use_gpus else (_HOST_ONLY, _HOST_ONLY)
         topology, nvml_devices = discover_with_nvml(cuda, nvml, Sysfs())
         return RankMachine(world, progress, platform.node(), topology, cuda, nvml_devices)

@@ -6,10 +6,12 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from gpuexplorer.analysis.collectives.expectation import Expectation, best, plainest
 from gpuexplorer.analysis.collectives.jobs import Given, bus_sweeps, expectation_of, members
 from gpuexplorer.analysis.collectives.peaks import expectation_for
-from gpuexplorer.analysis.collectives.words import derivation
+from gpuexplorer.analysis.collectives.words import chosen_words, derivation
 from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.grouping import group_values
@@ -85,10 +87,11 @@ def _of_run(snapshot: Snapshot, name: str, flows: CollectiveFlows) -> Iterator[C
         drawn = gpus if len(snapshot.topology.gpus) == flows.gpu_count else []
         expected, built = expectation_of(snapshot, Given()), _as_built(snapshot.topology, gpus)
         job = _Job(expected, built, drawn, rails_image(flows.rails(drawn)))
-        yield from [_plot(probes[probe].collective, name, cells, job, flows) for probe, cells in by_probe.items()]
+        plots = [_plot(probes[probe].collective, name, cells, job, flows) for probe, cells in by_probe.items()]
     except UnsupportedError as error:
-        for probe, cells in by_probe.items():
-            yield _bare_plot(probes[probe].collective, name, cells, f"No figure can be expected. {error}")
+        why = f"No figure can be expected. {error}"
+        plots = [_bare_plot(probes[probe].collective, name, cells, why) for probe, cells in by_probe.items()]
+    yield from (replace(plot, caption=f"{plot.caption} {chosen_words(snapshot)}".strip()) for plot in plots)
 
 
 def _bare_plot(collective: Collective | None, run: str, cells: Sequence[Measurement], caption: str) -> CollectivePlot:

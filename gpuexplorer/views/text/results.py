@@ -34,6 +34,10 @@ def results(snapshot: Snapshot, width: int) -> Iterator[RenderableType]:
             yield from _probe_block(probes[cells[0].probe], cells, width)
     yield from _readings(snapshot)
     yield from _reasons(snapshot.measurements)
+    if any(source.nccl for source in snapshot.sources):
+        from gpuexplorer.analysis.collectives.words import chosen_words  # slow to import, and few runs need it
+
+        yield plain(chosen_words(snapshot))
     for note in snapshot.notes:
         yield plain(note)
 

@@ -1,0 +1,1 @@
+"""Timing and checking NCCL's collectives, in one process or over ranks."""
