@@ -2,19 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gpuexplorer.buffers.checks import per_axis, plain_dtype, require_aligned, whole
+from gpuexplorer.buffers.arithmetic import OPERATORS, apply_ufunc
+from gpuexplorer.buffers.checks import per_axis, plain_dtype, whole
 from gpuexplorer.buffers.copying import copy_buffer, fill, packed_like, temporary_like
 from gpuexplorer.buffers.interop import as_buffer, as_cupy
-from gpuexplorer.buffers.ordering import run_in_order
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.drivers import dlpack
-from gpuexplorer.drivers.cupy import cupy_stream, has_cupy
+from gpuexplorer.drivers.cupy import has_cupy
 from gpuexplorer.drivers.streams import DEFAULT_STREAM
 from gpuexplorer.runtime.buffer import Buffer, new_buffer
 from gpuexplorer.runtime.devices import as_gpu, open_gpu
@@ -66,6 +65,22 @@ class Lifetime:
 
     host_memory: object = None
     ended: bool = False
+
+
+@dataclass
+class _OfClassOnly:
+    """An attribute that instances lack."""
+
+    value: object
+
+    def __get__(self, instance: object, owner: type) -> object:
+        if instance is not None:
+            raise AttributeError("Only the class has this attribute.")
+        return self.value
+
+
+def _reflected(ufunc: np.ufunc) -> Any:
+    return lambda self, other: self._apply(ufunc, "__call__", other, self)
 
 
 class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
@@ -125,23 +140,16 @@ class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
     def __setitem__(self, index: Any, value: Any) -> None:
         assign(self._at(index), value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        gpu, views = as_gpu(self._buffer().memory), []
+    def _apply(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:
+            options["out"] = tuple(map(_operand, options["out"]))
+        return apply_ufunc(as_gpu(self._buffer().memory), ufunc, method, list(map(_operand, inputs)), options)
 
-        def converted(operand: Any) -> Any:
-            if not isinstance(operand, DeviceArray):
-                return operand
-            views.append(require_aligned(operand._buffer()))
-            return as_cupy(views[-1])
-
-        def compute() -> Any:
-            operands = [converted(each) for each in inputs]
-            if "out" in options:
-                options["out"] = tuple(map(converted, options["out"]))
-            stream = cupy_stream(gpu.id)
-            return run_in_order(gpu, stream, views, partial(getattr(ufunc, method), *operands, **options))
-
-        return gpu.call_as_current(compute)
+    # In `cupy_array + self`, CuPy would wait on the host for this array's stream. It leaves the operation to an object
+    # of higher priority that has no __array_ufunc__, which NumPy looks for only on the class.
+    __array_ufunc__ = _OfClassOnly(_apply)  # type: ignore[assignment]
+    __array_priority__ = 200
+    __radd__, __rsub__, __rmul__, __rtruediv__ = map(_reflected, OPERATORS)
 
     def __repr__(self) -> str:
         view = self._held
@@ -155,6 +163,10 @@ class DeviceArray(Exported, Owner, NDArrayOperatorsMixin):
         if self._held is None or (isinstance(self._held.owner, Lifetime) and self._held.owner.ended):
             raise ExplorerError("This array was closed, moved or deallocated.")
         return self._held
+
+
+def _operand(given: Any) -> Any:
+    return given._buffer() if isinstance(given, DeviceArray) else given
 
 
 def array_of(view: Buffer) -> Any:

@@ -17,13 +17,12 @@ T = TypeVar("T")
 
 def run_in_order(gpu: "Device", stream: int, operands: Iterable[Buffer], queue: Callable[[], T]) -> T:
     """Call what queues work on `stream`, as if that work were also on the operands' streams and the current ones."""
-    others = {(as_gpu(each.memory), each.stream) for each in operands if each.memory.is_gpu}
-    others.add((gpu, cupy_stream(gpu.id)))
-    if (torchs := torch_stream(gpu.id)) is not None:
-        others.add((gpu, torchs))
-    unordered = [
-        (its_gpu, other) for its_gpu, other in others if its_gpu is not gpu or not _in_order(gpu, stream, other)
-    ]
+    others = {(gpu, cupy_stream(gpu.id)), (gpu, torch_stream(gpu.id) or stream)}
+    for each in operands:
+        if each.memory.is_gpu:
+            others.add((as_gpu(each.memory), each.stream))
+    others.discard((gpu, stream))
+    unordered = [each for each in others if each[0] is not gpu or not _in_order(gpu, stream, each[1])]
     for its_gpu, other in unordered:
         gpu.wait_stream(stream, its_gpu, other)
     result = queue()
@@ -34,6 +33,4 @@ def run_in_order(gpu: "Device", stream: int, operands: Iterable[Buffer], queue: 
 
 def _in_order(gpu: "Device", first: int, second: int) -> bool:
     """CUDA itself orders the default stream with the blocking ones."""
-    if first == second:
-        return True
     return DEFAULT_STREAM in (first, second) and gpu.is_blocking(second if first == DEFAULT_STREAM else first)

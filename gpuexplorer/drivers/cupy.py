@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuexplorer.drivers.errors import INSTALL_ADVICE, UnavailableError
 from gpuexplorer.drivers.streams import DEFAULT_STREAM
-from gpuexplorer.drivers.vendor_errors import calling
+from gpuexplorer.drivers.vendor_errors import raise_failure
 
 if TYPE_CHECKING:
     from gpuexplorer.drivers.device import Device
 
 T = TypeVar("T")
+
+_AS_IT_IS = nullcontext()
 
 
 def open_cupy() -> Any:
@@ -42,8 +44,11 @@ def call_on_stream(gpu: "Device", stream: int, function: Callable[..., T], *argu
     """Call into CuPy with this GPU and stream current."""
 
     def call() -> T:
-        with calling("CuPy"), nullcontext() if stream == cupy_stream(gpu.id) else _external_stream(gpu.id, stream):
-            return function(*arguments)
+        try:  # not `calling`, which would add a tenth to a kernel's launch
+            with _external_stream(gpu.id, stream) if stream != cupy_stream(gpu.id) else _AS_IT_IS:
+                return function(*arguments)
+        except Exception as error:
+            raise_failure("CuPy", error)
 
     return gpu.call_as_current(call)
 

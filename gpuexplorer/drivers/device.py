@@ -35,6 +35,8 @@ class Device:
         self._modules: dict[str, object] = {}
         self._kernels: dict[tuple[str, str], int] = {}
         self._peers: set[Device] = set()
+        self._blocking_streams: set[int] = set()  # of those made here
+        self._spare_events: list[int] = []
 
     def __str__(self) -> str:
         return f"gpu{self.id}"
@@ -193,12 +195,18 @@ class Device:
 
     def create_stream(self, *, blocking: bool) -> int:
         """A blocking stream synchronises with the legacy default stream."""
-        return int(self._call("cuStreamCreate", 0 if blocking else driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        stream = int(self._call("cuStreamCreate", 0 if blocking else driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        if blocking:
+            self._blocking_streams.add(stream)
+        return stream
 
     def destroy_stream(self, stream: int) -> None:
+        self._blocking_streams.discard(stream)
         self._call("cuStreamDestroy", stream)
 
     def is_blocking(self, stream: int) -> bool:
+        if stream in self._blocking_streams:
+            return True
         return not self._call("cuStreamGetFlags", stream) & driver.CUstream_flags.CU_STREAM_NON_BLOCKING
 
     def synchronize(self, stream: int) -> None:
@@ -236,10 +244,14 @@ class Device:
 
     def wait_stream(self, stream: int, other_gpu: "Device", other_stream: int) -> None:
         """Make a stream wait for the work now queued on another."""
-        event = other_gpu.create_event(timing=False)
+        # A wait is for the record that was latest when it was queued, so the event is free again at once.
+        try:
+            event = other_gpu._spare_events.pop()
+        except IndexError:
+            event = other_gpu.create_event(timing=False)
         other_gpu.record_event(event, other_stream)
         self.wait_event(event, stream)
-        other_gpu.destroy_event(event)
+        other_gpu._spare_events.append(event)
 
     # Kernels
 

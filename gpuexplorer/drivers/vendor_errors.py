@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.errors import ExplorerError, MeasurementError
@@ -22,7 +23,11 @@ def loading(library: str, extra: str) -> Iterator[None]:
 def calling(library: str) -> Iterator[None]:
     try:
         yield
-    except ExplorerError:
-        raise
     except Exception as error:
-        raise MeasurementError(f"{library} failed: {error}") from error
+        raise_failure(library, error)
+
+
+def raise_failure(library: str, error: Exception) -> NoReturn:
+    if isinstance(error, ExplorerError):
+        raise error
+    raise MeasurementError(f"{library} failed: {error}") from error

@@ -265,4 +265,4 @@ def fake_gpus(count=2, **options):
         yield fake
         cupy.has_cupy.cache_clear()
         assert fake.stack == [], "the caller's GPU was not restored"
-        assert not fake.events
+        assert set(fake.events) == {event for device in fake.cuda.devices for event in device._spare_events}

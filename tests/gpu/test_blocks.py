@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuexplorer import ExplorerError
-from gpuexplorer.buffers import DeviceBlock
+from gpuexplorer.buffers import DeviceBlock, arithmetic
 from tests.buffers.block_members import BlockTests
 from tests.buffers.kernels import MARK, KernelTests
 
@@ -59,6 +59,7 @@ def test_nothing_waits_on_the_host(cupy, build, delay):
         block.launch(kernel, 1)
         other[...] = block.gradient()[0]
         other[...] = block.shifted(0) - block.shifted(1)
+        other[...] = values * block.interior - (2 * values + block.shifted(1)) / other.interior
         block[...] = values
         block[1:] = block[:39]
         block.exchange_halos(0, lower=other)
@@ -128,6 +129,25 @@ def test_a_long_region_and_a_large_block_are_covered(cupy, build):
     large[1:] = values[1:]
     large.exchange_halos(1, upper=large)
     assert (large[0, 0], large[0, 45_999], large[1, 45_999], large[49_999, -1]) == (1, 1, 0, 7)
+
+
+@pytest.mark.parametrize("shape", [(64, 48), (67, 50), (21, 5, 35), (9, 3), (300,)])
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_arithmetic_in_tiles_gives_what_cupy_gives(cupy, monkeypatch, shape, dtype):
+    monkeypatch.setattr(arithmetic, "LEAST_TILED_BYTES", 0)
+    block, other = DeviceBlock(*shape, padding=1, dtype=dtype), cupy.random.random(shape)
+    block[...] = plain = cupy.random.randint(1, 99, shape).astype(dtype)
+    for compute in (
+        lambda cells: cells + cells,
+        lambda cells: other - cells,
+        lambda cells: 3 / cells * np.float32(2),
+        lambda cells: other[0] * cells,
+        lambda cells: (other * 99 < cells) + other**cells,
+        lambda cells: np.sqrt(cells) + cells[::-1] * 2.5,
+    ):
+        found, wanted = compute(block.interior), compute(plain)
+        assert (type(found), found.dtype, found.flags.c_contiguous) == (cupy.ndarray, wanted.dtype, True)
+        assert_array_equal(found.get(), wanted.get())
 
 
 def test_a_misaligned_field_is_refused_before_it_can_fault(build):

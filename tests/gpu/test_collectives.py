@@ -33,7 +33,9 @@ def one_process(topology, nccl, monkeypatch):
     """Opens the machine's GPUs, or three logical ones, in a worker that first calls `change`."""
     if len(topology.gpus) == 1 and nccl.get_version() < 23000:
         pytest.skip("This NCCL refuses several ranks on one GPU.")
-    monkeypatch.setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1")
+    if len(topology.gpus) == 1:
+        monkeypatch.setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1")
+        monkeypatch.setenv("NCCL_MAX_NCHANNELS", "16")  # the ranks' kernels wait for each other, so all must fit
     factory = open_machine if len(topology.gpus) > 1 else partial(machine_with, AliasedCuda, 3)
     return lambda change=None: gx.Connection(WorkerMachine(partial(changed, change, factory)))
 
@@ -76,7 +78,7 @@ def test_every_collective_over_ranks(topology, size_bytes):
     if len(topology.gpus) == 1:
         setup = snapshot.sources[0].nccl
         assert (setup.sockets, setup.gpudirect, setup.settings["NCCL_SOCKET_IFNAME"]) == (True, False, "lo")
-        assert gx.diagnose(snapshot).verdict == "unknown"
+        assert not any(finding.cells for finding in gx.diagnose(snapshot))
 
 
 def test_ranks_that_nccl_refuses_are_no_fault(topology):
