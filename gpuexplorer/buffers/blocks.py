@@ -320,7 +320,7 @@ class DeviceBlock(BlockBase):
         self._settle()
         if options or open_gpu(device) is not self._memory:
             with self.as_device(device, **options) as moved:
-                self.__dict__, moved.__dict__ = moved.__dict__, self.__dict__
+                self.swap(moved)
 
     def copy(self) -> Self:
         """A copy on the same GPU and in the same arena, with a new stream."""

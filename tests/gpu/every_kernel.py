@@ -7,9 +7,11 @@ from cuda.bindings import driver
 
 import gpuexplorer as gx
 from gpuexplorer.buffers import CollectiveDeviceBuffer, DeviceArray, thread_group
+from gpuexplorer.core.collectives import Collective, CollectiveCall
 from gpuexplorer.drivers.cuda import Cuda
 from gpuexplorer.machines.cuda import gate, handshake, kernels
 from gpuexplorer.machines.cuda.probe_gpu import ProbeGpu
+from gpuexplorer.probes.stopping import Sampling
 from tests.fakes.machines import machine_on
 from tests.gpu.drivers import AliasedCuda
 
@@ -36,6 +38,12 @@ def launch_the_ranks_gate():
         pass
     gpu.stream().synchronize()
     assert int.from_bytes(gpu.device.download(gpu.scratch, 8), "little") == 1
+
+
+def launch_the_collectives_kernels():
+    machine = machine_on(Cuda(RecordingCuda(1)))
+    list(machine.measure(CollectiveCall(Collective.ALL_GATHER, (0,), 1031 << 10, loops=2), Sampling(1, 1)))
+    machine.end_run()
 
 
 def launch_the_buffers_kernels():
@@ -70,6 +78,7 @@ def main():
     assert [cell for cell in cells if cell.status not in ("ok", "unsupported")] == []
     machine.run("device_to_device_handshake", samples=1)
     launch_the_ranks_gate()
+    launch_the_collectives_kernels()
     print(f"Launched {len(launched)} of the engine's kernels, and not {sorted(set(kernels.names()) - launched)}")
     launch_the_buffers_kernels()
     print("Launched the buffers' kernels")

@@ -11,9 +11,12 @@ from gpuexplorer.analysis.live_check import measure_for_check
 from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.errors import CorruptError
 from gpuexplorer.drivers.nccl import Nccl
+from gpuexplorer.engine.ranks.launcher import launch_command
+from gpuexplorer.engine.ranks.machine import MpiJobMachine
 from gpuexplorer.engine.worker.machine import WorkerMachine
 from gpuexplorer.engine.worker.main import open_machine
 from gpuexplorer.machines.nccl import member, timing
+from gpuexplorer.machines.ranks.rank_machine import open_rank_machine
 from gpuexplorer.probes.collectives import PROBED
 from gpuexplorer.probes.requirements import NOT_IN_PLACE
 from gpuexplorer.probes.stopping import Sampling
@@ -85,6 +88,19 @@ def test_ranks_that_nccl_refuses_are_no_fault(topology):
     with gx.connect("cuda", ranks=len(topology.gpus) + 1) as machine:
         for cell in machine.run("nccl_all_reduce_busbw").measurements:
             assert (cell.status, cell.reason[:22]) == ("unsupported", "The ranks share a GPU."), cell
+
+
+def stalling_rank(world, progress):
+    stall_gpu1_once_connected()
+    return open_rank_machine(world, progress)
+
+
+def test_a_hang_over_ranks_ends_at_its_deadline_and_new_ranks_go_on(topology):
+    command = launch_command(2, launcher_for(len(topology.gpus)))
+    with gx.Connection(MpiJobMachine(stalling_rank, command, 2)) as machine:
+        snapshot = machine.run("nccl_all_reduce_busbw", "device_local_copy")
+    assert "hung: waited 2 s for gpu0. The other GPUs finished." in snapshot.measurements[0].reason
+    assert {(cell.probe[:4], cell.status) for cell in snapshot.measurements} == {("nccl", "failed"), ("devi", "ok")}
 
 
 def test_a_wrong_result_is_found_with_one_rank():

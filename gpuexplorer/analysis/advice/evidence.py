@@ -48,7 +48,7 @@ class Evidence:
         self._cells: dict[tuple[str, str, str, bool], list[Measurement]] = defaultdict(list)
         self._direct: list[Measurement] = []
         self.has_osu = self.has_unplaced_nccl = False
-        probes = {probe.name: probe for probe in snapshot.probes}
+        probes = self._probes = {probe.name: probe for probe in snapshot.probes}
         for cell in snapshot.measurements:
             if not cell.protocol or cell.status is Status.CANCELLED or not 0 < (cell.size_bytes or 0) <= MAX_BYTES:
                 continue
@@ -98,7 +98,9 @@ class Evidence:
             self.has_osu = True
             usable = cell.unit == "ns" or (cell.size_bytes or 0) >= _OSU_BANDWIDTH_FROM_BYTES or not cell.value
             return "pair", self._osu_placement if usable else None, False
-        if probe.tool is Tool.NCCL_TESTS and pattern and cell.unit == "ns":
+        if probe.tool is Tool.NCCL_TESTS and cell.value and cell.unit != "ns":
+            return None, None, False  # bus bandwidth is not the size over the time
+        if probe.tool is Tool.NCCL_TESTS and pattern and cell.unit == "ns" and not cell.placement:
             self.has_unplaced_nccl = self._nccl_ranks[0] is None
             return pattern, *self._nccl_ranks
         return pattern, cell.placement, cell.shared_gpu
@@ -121,6 +123,8 @@ class Evidence:
             return Sweep(cells[0].origin, None, {}, cells[0].reason or "Its times are all zero.")
         origin = min((cell.origin for cell in timed), key=_BY_TRUST.index)
         timed = [cell for cell in timed if cell.origin is origin]
+        # The rank probes time what a Python program would see, and NCCL's probes only the GPU.
+        timed = [cell for cell in timed if self._probes[cell.probe].tool is not Tool.NCCL_TESTS] or timed
         latencies = {cell.size_bytes for cell in timed if cell.unit == "ns"}
         samples_s = defaultdict(list)
         for cell in timed:

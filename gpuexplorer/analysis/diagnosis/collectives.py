@@ -174,6 +174,7 @@ def _why_undecided(sweep: JudgedSweep, expected: Expectation) -> Iterator[str]:
     elif _is_a_ring(sweep, expected):
         yield f"{causes.NO_NVLS} Run it with NCCL_DEBUG=INFO, or give --expect if this machine should have NVLS."
     elif sweep.most.algorithm in (Algorithm.TREE, Algorithm.NVLS_TREE):
-        yield "A ring on a healthy network and a tree on a slow one can both give this. Run all_gather_perf."
+        gather = "all_gather_perf" if sweep.cell.origin is Origin.IMPORTED else "nccl_all_gather_busbw"
+        yield f"A ring on a healthy network and a tree on a slow one can both give this. Run {gather}."
     else:
         yield "Some healthy machines get as little. Compare with a like machine: --baseline FILE."

@@ -5,18 +5,21 @@ from contextlib import suppress
 from functools import cache, lru_cache
 
 from gpuexplorer.core.causes import Cause
+from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.error_text import DRIVER_CODE
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine, Kernel
 from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import HIDDEN_GPU_REASON
+from gpuexplorer.engine.outcomes import NOT_TRIED
 from gpuexplorer.engine.run import UNFINISHED
 from gpuexplorer.formats import nccl_tests, osu
 from gpuexplorer.formats.nccl_rows import DATA_TYPES
 from gpuexplorer.formats.nvbandwidth.results import SKIPPED, WAIVED
 from gpuexplorer.formats.nvbandwidth.testcases import find_testcase
 from gpuexplorer.formats.p2p_test_probes import P2pTest
+from gpuexplorer.machines.nccl.timing import NONE_FINISHED, OTHERS_FINISHED, STARTED_EARLY
 from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE
 from gpuexplorer.probes.lookup import PROBES
 from gpuexplorer.probes.requirements import NO_GPU, NO_SHARE, NOT_IN_PLACE, ONE_GPU, UNKNOWN_SMS
@@ -29,6 +32,9 @@ REMOVED = "Text was removed here."
 
 _END = r"(?:(?:gpu|numa|rank)[0-9]{1,4}|host|all)"
 _COUNT = "[0-9][0-9,]{0,8}"
+_ENDS = rf"{_END}(?:(?:, | and ){_END})*(?: and {_COUNT} more)?"
+_BYTES = "[0-9][0-9,]{0,14}"
+_COLLECTIVE = f"(?:{'|'.join(each.label for each in Collective)})"
 _SIZE = r"[0-9.]{1,6} (?:B|KiB|MiB|GiB)"
 _VERSION = r"[0-9]{1,4}\.[0-9]{1,3}(?:\.[0-9]{1,3})?"
 _CPU_LIST = r"(?:[0-9]{1,4}(?:-[0-9]{1,4})?(?:,(?=.)|$))*"
@@ -92,6 +98,10 @@ _PLAIN_SENTENCES = (
         REMOVED,
         NO_GPU,
         NO_SHARE,
+        NONE_FINISHED,
+        NOT_TRIED,
+        OTHERS_FINISHED,
+        STARTED_EARLY,
         NOT_IN_PLACE,
         ONE_GPU,
         UNKNOWN_SMS,
@@ -123,6 +133,8 @@ _SENTENCES = (
     rf"{_END} does not support multicast, which needs Hopper or later behind NVSwitches\.",
     rf"The table (?P<table>\w+) is cut off or damaged: {_COUNT} of its {_COUNT} cells were read\.",
     r"(?:nvbandwidth|p2pBandwidthLatencyTest) printed (?:0\.00|nan or inf) for this copy\.",
+    rf"NCCL's {_COLLECTIVE} left {_BYTES} of {_BYTES} bytes wrong on {_END}, the first at offset {_BYTES}\.",
+    rf"NCCL's (?:first all-reduce|{_COLLECTIVE} of {_SIZE}) hung: waited {_COUNT} s for {_ENDS}\.",
     rf"nccl-tests found wrong values: {_COUNT}\.",
     rf"{_COUNT} ranks? on {_COUNT} nodes?\.",
     rf"It needs {_SIZE} on {_END}, which has {_SIZE}\.",

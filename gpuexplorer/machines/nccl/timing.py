@@ -17,9 +17,9 @@ from gpuexplorer.probes.stopping import Sampling
 
 HANG_S = 30.0  # plus the time that the bytes may take
 STARTED_EARLY = "The calls started before all were queued, so small sizes may be limited by the host."
+OTHERS_FINISHED = "The other GPUs finished."
+NONE_FINISHED = "Each waits for the others, so this singles out none of them."
 
-_OTHERS_FINISHED = "The other GPUs finished."
-_NONE_FINISHED = "Each waits for the others, so this singles out none of them."
 _MOST_LOOPS = 20  # nccl-tests' default
 _QUICK_SAMPLE_S, _FULL_SAMPLE_S = 0.1, 1.0
 _QUEUED_PER_CALL = 4  # NCCL puts events around its kernel
@@ -113,7 +113,7 @@ class TimedCollective:
         if late := [end for ends in self._processes.run(queue_and_wait) for end in ends]:
             call = self._call
             what = f"{call.collective.label} of {format_bytes(call.size_bytes)}" if calls else "first all-reduce"
-            others = _OTHERS_FINISHED if len(late) < len(call.gpus) else _NONE_FINISHED
+            others = OTHERS_FINISHED if len(late) < len(call.gpus) else NONE_FINISHED
             raise MeasurementError(f"NCCL's {what} hung: waited {deadline_s:.0f} s for {listed(late)}. {others}")
         self.in_flight = False
 

@@ -50,26 +50,31 @@ class _Job(NamedTuple):
 
 def collectives_data(view_model: ViewModel) -> dict[str, Any] | None:
     plots = collective_plots(view_model)
-    only_these = all(probe.convention is not Convention.ONE_WAY for probe in view_model.snapshot.probes)
     has_figures = any(not line.expected for plot in plots for line in plot.lines)
-    return {"plots": plots, "urgent": has_figures and only_these} if plots else None
+    return {"plots": plots, "urgent": has_figures and not _has_copies(view_model.snapshot)} if plots else None
 
 
 def collective_plots(view_model: ViewModel) -> list[CollectivePlot]:
-    """One for each sweep; and if there is none, one for each collective that the topology says something of."""
+    """One for each sweep. With no more than a check's all-reduce, also one for each other collective."""
     snapshot, flows = view_model.snapshot, CollectiveFlows(view_model.snapshot.topology)
-    if any(probe.convention is Convention.BUS for probe in snapshot.probes):
+    plots = []
+    if buses := [probe.collective for probe in snapshot.probes if probe.convention is Convention.BUS]:
         runs = separate_runs(snapshot.readings) if snapshot.readings else [SeparateRun("", 0, snapshot)]
         several = len({run.machine for run in runs}) > 1
         found = (plot for run in runs for plot in _of_run(run.snapshot, run.name * several, flows))
-        if plots := list(islice(found, _MOST_PLOTS)):
+        plots = list(islice(found, _MOST_PLOTS))
+        if plots and (snapshot.readings or not _has_copies(snapshot) or buses != [Collective.ALL_REDUCE]):
             return plots
     gpus = [gpu.index for gpu in snapshot.topology.gpus if not gpu.unusable]
     with suppress(UnsupportedError):
         if len(gpus) <= _MOST_GPUS_UNASKED and (expected := expectation_for(snapshot.topology)):
             job = _Job(expected, _as_built(snapshot.topology, gpus), gpus, rails_image(flows.rails(gpus)))
-            return [_plot(each, "", (), job, flows) for each in PROBED]
-    return []
+            plots += [_plot(each, "", (), job, flows) for each in PROBED if not (plots and each in buses)]
+    return plots
+
+
+def _has_copies(snapshot: Snapshot) -> bool:
+    return any(probe.convention is Convention.ONE_WAY for probe in snapshot.probes)
 
 
 def _as_built(topology: Topology, gpus: Sequence[int]) -> Expectation | None:
@@ -112,6 +117,10 @@ def _plot(
 ) -> CollectivePlot:
     bare, expected = _bare_plot(collective, run, cells, ""), job.expected
     sizes_bytes = sorted({size for line in bare.lines for size in line.x}) or _SIZES_BYTES
+    judged_bytes = sizes_bytes[-1]
+    if len(sizes_bytes) == 1:  # a lone figure is shown on the whole curve
+        sizes_bytes = sorted({judged_bytes, *_SIZES_BYTES})
+    at = sizes_bytes.index(judged_bytes)
 
     def curve(nodes: Sequence[NodeRates], choose: Callable[..., Prediction] = best) -> list[float]:
         return [round(choose(collective, nodes, size).bus_gbps(size), 3) for size in sizes_bytes]
@@ -119,13 +128,13 @@ def _plot(
     high = curve(expected.fastest)
     low = curve(expected.slowest, plainest if cells else best) if expected.doubts else high  # as the verdict has it
     curves = {"Expected": high} if low == high else {"Expected at most": high, "Expected at least": low}
-    most = best(collective, expected.fastest, sizes_bytes[-1])
-    row = {"Size": format_bytes(sizes_bytes[-1]), "Expected": f"{format_span(low[-1], high[-1])} GB/s"}
+    most = best(collective, expected.fastest, judged_bytes)
+    row = {"Size": format_bytes(judged_bytes), "Expected": f"{format_span(low[at], high[at])} GB/s"}
     if job.as_built and (built := curve(job.as_built.fastest)) != high:
-        curves["With no fault"], row["With no fault"] = built, f"{format_figure(built[-1])} GB/s"
+        curves["With no fault"], row["With no fault"] = built, f"{format_figure(built[at])} GB/s"
     if cells:
-        gbps = max(cell.value or 0 for cell in cells if cell.size_bytes == sizes_bytes[-1])
-        shares = (round(100 * gbps / (each[-1] or math.inf)) for each in (high, low))
+        gbps = max(cell.value or 0 for cell in cells if cell.size_bytes == judged_bytes)
+        shares = (round(100 * gbps / (each[at] or math.inf)) for each in (high, low))
         row |= {"This run": f"{format_figure(gbps)} GB/s", "Of the expected": f"{format_span(*shares)}%"}
     ranks, nodes = sum(node.gpus for node in expected.fastest), len(expected.fastest)
     return CollectivePlot(
@@ -138,7 +147,7 @@ def _plot(
         list(row),
         [list(row.values())],
         (*bare.lines, *(Line(name, sizes_bytes, each, expected=True) for name, each in curves.items())),
-        bare.log_ticks,
+        size_ticks(sizes_bytes),
         flow=flows.of(collective, most.algorithm, job.drawn_gpus),
         rails=job.rails,
     )

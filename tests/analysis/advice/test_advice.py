@@ -204,6 +204,17 @@ def test_nccl_tests_time_the_all_reduce_of_their_ranks(hosts, placement):
     assert f"-n {2 * hosts} " in advice.snippet
 
 
+def test_nccls_probes_give_their_time_and_yield_to_the_rank_probes():
+    def nccl_time_s(*probes):
+        snapshot = gx.connect("dgx-h100").run(*probes, size_bytes=64 << 20)
+        return candidate(gx.advise(snapshot, 64 << 20, pattern="all_reduce"), "nccl").time_s, snapshot
+
+    time_s, snapshot = nccl_time_s("nccl_all_reduce_time")
+    assert time_s == pytest.approx(snapshot.measurements[0].value / 1e9)
+    assert nccl_time_s("nccl_all_reduce_busbw")[0] >= time_s
+    assert nccl_time_s("nccl_all_reduce_*", "rank_all_reduce")[0] == nccl_time_s("rank_all_reduce")[0] > time_s
+
+
 def test_nccl_tests_on_one_gpu_or_on_unknown_ranks_are_left_out():
     assert candidate(gx.advise(gx.parse(nccl_tests(1, bus_of=lambda _: 0))), "nccl").basis == "modelled"
     assert "list of ranks" in gx.advise(gx.parse(nccl_tests(0)), pattern="all_reduce").notes[0]

@@ -90,6 +90,7 @@ def test_one_wrong_element_is_found_in_the_first_call_and_in_the_timed_ones(nccl
         assert cell.status == "corrupt"
         assert f"left 1 of {size:,} bytes wrong on gpu2, the first at offset {size - 3:,}" in cell.reason
     assert findings(snapshot) == [("data-corrupt", "fail", ())]
+    assert redacted(snapshot).measurements == snapshot.measurements
 
 
 @pytest.mark.parametrize("name", ["all_gather", "alltoall", "all_reduce"])
@@ -116,7 +117,8 @@ def test_a_hang_names_who_was_waited_for_and_is_waited_for_once(nccl, monkeypatc
     assert [cell for cell in snapshot.measurements if cell.status != "failed" or words not in cell.reason] == []
     assert len(nccl.launched) == 1
     assert "cuMemFree" not in nccl.cuda.calls, "it would wait for the stuck kernel"
-    assert findings(snapshot) == findings(redacted(snapshot)) == [("nccl-failed", "fail", ())]
+    assert findings(snapshot) == [("nccl-failed", "fail", ())]
+    assert redacted(snapshot).measurements == snapshot.measurements
 
 
 def test_a_lost_peer_fails_at_once(nccl):
