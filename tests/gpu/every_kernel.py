@@ -3,10 +3,11 @@
 compute-sanitizer --error-exitcode 1 --tool memcheck python -m tests.gpu.every_kernel
 """
 
+import cupy
 from cuda.bindings import driver
 
 import gpuexplorer as gx
-from gpuexplorer.buffers import CollectiveDeviceBuffer, DeviceArray, thread_group
+from gpuexplorer.buffers import CollectiveDeviceBuffer, DeviceArray, DeviceBlock, arithmetic, thread_group
 from gpuexplorer.core.collectives import Collective, CollectiveCall
 from gpuexplorer.drivers.cuda import Cuda
 from gpuexplorer.machines.cuda import gate, handshake, kernels
@@ -59,6 +60,18 @@ def launch_the_buffers_kernels():
             assert (other.get() == 3).all()
 
 
+def launch_the_blocks_kernels():
+    cupy.cuda.set_allocator(None)  # a pool would hide an overrun
+    arithmetic.LEAST_TILED_BYTES = 0
+    for shape, dtype in (((67, 50), "u1"), ((33, 65), "i2"), ((21, 5, 35), "f4"), ((67, 50), "f8")):
+        block, values = DeviceBlock(*shape, padding=1, dtype=dtype), cupy.random.randint(1, 99, shape).astype(dtype)
+        block[...] = 1
+        block[...] = values
+        block.exchange_halos(0, lower=block, upper=block)
+        assert (block.interior + values == 2 * values).all()
+    assert all(cupy.asarray(each()).size for each in (block.gradient, block.normal, block.curvature))
+
+
 def main():
     # The sanitizer runs one kernel at a time, so those that wait for something else can only run to their deadline.
     gate.TIMEOUT_S = handshake.DEADLINE_S = 0.001
@@ -81,6 +94,7 @@ def main():
     launch_the_collectives_kernels()
     print(f"Launched {len(launched)} of the engine's kernels, and not {sorted(set(kernels.names()) - launched)}")
     launch_the_buffers_kernels()
+    launch_the_blocks_kernels()
     print("Launched the buffers' kernels")
 
 
