@@ -1,6 +1,8 @@
 """Launches every kernel in this process, for compute-sanitizer:
 
-compute-sanitizer --error-exitcode 1 --tool memcheck python -m tests.gpu.every_kernel
+compute-sanitizer --error-exitcode 1 --report-api-errors no --tool memcheck python -m tests.gpu.every_kernel
+
+NCCL's start-up makes calls that it expects to fail, which would count as API errors.
 """
 
 import cupy
