@@ -1,8 +1,9 @@
 """Launches every kernel in this process, for compute-sanitizer:
 
-compute-sanitizer --error-exitcode 1 --report-api-errors no --tool memcheck python -m tests.gpu.every_kernel
+compute-sanitizer --error-exitcode 1 --tool memcheck python -m tests.gpu.every_kernel
 
-NCCL's start-up makes calls that it expects to fail, which would count as API errors.
+NCCL's start-up makes calls that it expects to fail, in ncclInitKernelsForDevice. They count as errors; any other is
+ours. `--report-api-errors no` hides them, and our own failed calls with them.
 """
 
 import cupy
@@ -71,7 +72,8 @@ def launch_the_blocks_kernels():
         block[...] = values
         block.exchange_halos(0, lower=block, upper=block)
         assert (block.interior + values == 2 * values).all()
-    assert all(cupy.asarray(each()).size for each in (block.gradient, block.normal, block.curvature))
+    shapes = [cupy.asarray(each()).shape for each in (block.gradient, block.normal, block.curvature)]
+    assert shapes == [(2, 67, 50), (2, 67, 50), (67, 50)]
 
 
 def main():
