@@ -21,7 +21,8 @@ OTHERS_FINISHED = "The other GPUs finished."
 NONE_FINISHED = "Each waits for the others, so this singles out none of them."
 
 _MOST_LOOPS = 20  # nccl-tests' default
-_QUICK_SAMPLE_S, _FULL_SAMPLE_S = 0.1, 1.0
+# The barrier releases GPUs a little apart, which the last to finish pays once in a sample: 1.4 ms over sockets.
+_QUICK_SAMPLE_S, _FULL_SAMPLE_S = 0.2, 1.0
 _QUEUED_PER_CALL = 4  # NCCL puts events around its kernel
 _SHORTEST_SLEEP_S, _LONGEST_SLEEP_S, _SLEEP_SHARE = 50e-6, 0.01, 0.05
 
