@@ -39,6 +39,7 @@ function mountFinding(finding, panel) {
     row("Evidence", finding.evidence.map((line) => h("div", {}, line))),
     finding.devices.length > 0 && row("Device", finding.devices.map((line) => h("div", {}, line))),
     finding.cause !== "" && row("Why", finding.cause),
+    finding.next !== "" && row("Next", finding.next),
     row("Confirm", h("div.command", {}, h("pre", {}, finding.confirm), copyButton("Copy", () => finding.confirm))),
     row("Code", h("code", {}, finding.code)));
   const item = h("li.finding", { "data-code": finding.code, "data-severity": finding.severity }, head, details);

@@ -11,6 +11,7 @@ from gpuexplorer.analysis.diagnosis.findings import Severity
 from gpuexplorer.analysis.diagnosis.references import References
 from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
 from gpuexplorer.core.causes import Cause
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.snapshot import Snapshot, Source
@@ -85,7 +86,13 @@ def _joined(copies: Snapshot, all_reduce: Snapshot) -> Snapshot:
         probes=copies.probes + all_reduce.probes,
         sources=(_one_source(copies, all_reduce),),
         notes=tuple(dict.fromkeys(copies.notes + all_reduce.notes)),
+        conditions=_conditions(copies, all_reduce),
     )
+
+
+def _conditions(earlier: Snapshot, later: Snapshot) -> tuple[Conditions, ...]:
+    added = {each.gpu: each for each in later.conditions}
+    return tuple(each.followed_by(added[each.gpu]) if each.gpu in added else each for each in earlier.conditions)
 
 
 def _one_source(earlier: Snapshot, later: Snapshot) -> Source:
@@ -115,4 +122,5 @@ def _with_repeats(first: Snapshot, latest: Snapshot, again: Snapshot) -> Snapsho
     )
     count = sum(was is not cell for was, cell in zip(first.measurements, cells, strict=True))
     notes = (*first.notes, f"Measured again for longer, after a doubtful first figure: {counted(count, 'cell')}.")
-    return replace(latest, measurements=cells, sources=(_one_source(latest, again),), notes=notes)
+    sources, conditions = (_one_source(latest, again),), _conditions(latest, again)
+    return replace(latest, measurements=cells, sources=sources, notes=notes, conditions=conditions)

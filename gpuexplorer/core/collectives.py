@@ -82,3 +82,4 @@ class NcclSetup(Record, frozen=True):
     split: bool = False  # nccl-tests ran several groups of ranks at once
     settings: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. The NCCL_* variables in its log or command.
     version: str | None = None
+    networked: bool | None = None  # it spans nodes, or some channel goes through its network

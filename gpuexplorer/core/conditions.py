@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpuexplorer.core.health import GpuHealth, KernelEvent, NvlinkErrors, worst_health
 from gpuexplorer.core.parts import Link
 from gpuexplorer.core.record import Record
 
@@ -20,16 +21,23 @@ class Conditions(Record, frozen=True):
     acs_redirects: tuple[str, ...] | None = None  # bus ids of the ports above the GPU that send peer traffic upwards
     fabric: str | None = None  # not started, in progress or failed; once joined, completed, degraded or unhealthy
     unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Field name to why it is unknown.
+    nvlink_errors: tuple[NvlinkErrors, ...] | None = None  # during the run, of the links that had any
+    health: GpuHealth | None = None  # after the run, if it differs from the topology's
+    kernel_events: tuple[KernelEvent, ...] | None = None  # this GPU's, up to the end of the run
 
     def followed_by(self, later: "Conditions") -> "Conditions":
         """For a run in two parts. No sign of a fault in either is lost."""
         both = self, later
         reasons = [each.throttle_reasons for each in both if each.throttle_reasons is not None]
         replays = [each.pcie_replays for each in both if each.pcie_replays is not None]
+        errors = [each.nvlink_errors for each in both if each.nvlink_errors is not None]
         return replace(
             self,
             pcie_path=self.pcie_path or later.pcie_path,
             sm_clock_mhz=min(filter(None, (each.sm_clock_mhz for each in both)), default=None),
             throttle_reasons=tuple(dict.fromkeys(sum(reasons, ()))) if reasons else None,
             pcie_replays=sum(replays) if replays else None,
+            nvlink_errors=sum(errors, ()) if errors else None,
+            health=worst_health(each.health for each in both),
+            kernel_events=self.kernel_events if later.kernel_events is None else later.kernel_events,
         )

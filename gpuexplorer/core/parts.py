@@ -6,7 +6,17 @@ from enum import StrEnum
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.ends import gpu_end, numa_end
 from gpuexplorer.core.grouping import grouped
+from gpuexplorer.core.health import GpuHealth
 from gpuexplorer.core.record import Record
+
+
+class GpuDirect(StrEnum):
+    """How a NIC can reach a GPU's memory."""
+
+    PEERMEM = "nvidia-peermem"
+    DMA_BUF = "DMA-BUF"
+    NO_MODULE = "no module"  # the GPU can, but the kernel has neither
+    UNSUPPORTED = "unsupported"
 
 
 class Gpu(Record, frozen=True):
@@ -37,6 +47,9 @@ class Gpu(Record, frozen=True):
     unusable: str | None = None  # why nothing can run on it
     unusable_cause: Cause | None = None
     unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Field name to why it is unknown.
+    bar1_bytes: int | None = None
+    gpudirect: GpuDirect | None = None
+    health: GpuHealth | None = None
 
     @property
     def id(self) -> str:
@@ -76,6 +89,21 @@ class NumaNode(Record, frozen=True):
         return numa_end(self.index)
 
 
+class PortState(StrEnum):
+    ACTIVE = "active"
+    INITIALIZING = "initializing"  # its link is up, and no subnet manager has set it up
+    POLLING = "polling"  # it sees no other end
+    DISABLED = "disabled"
+    DOWN = "down"  # the source does not say why
+
+    @classmethod
+    def of(cls, logical: str, physical: str) -> "PortState":
+        """From the two states in any spelling: `4: ACTIVE`, `PORT_DOWN (1)`, `Polling`."""
+        words = {"active": cls.ACTIVE, "init": cls.INITIALIZING, "armed": cls.INITIALIZING}
+        reasons = (state for state in (cls.POLLING, cls.DISABLED) if state in physical.lower())
+        return next((state for word, state in words.items() if word in logical.lower()), next(reasons, cls.DOWN))
+
+
 class Nic(Record, frozen=True):
     """A network adapter, whose id is the name that the source prints."""
 
@@ -85,6 +113,10 @@ class Nic(Record, frozen=True):
     host: str | None = None
     rate_gbit: float | None = None  # of its port, in Gbit/s
     down: bool | None = None
+    rdma: bool | None = None
+    port_state: PortState | None = None
+    infiniband: bool | None = None  # or else its port is Ethernet, for RoCE
+    chip: str | None = None  # MT4129
 
 
 class BridgeKind(StrEnum):

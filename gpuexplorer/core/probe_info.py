@@ -62,6 +62,8 @@ class Tool(StrEnum):
     P2P_TEST = "p2pBandwidthLatencyTest"
     NCCL_TESTS = "nccl-tests"
     OSU = "osu"
+    PERFTEST = "perftest"
+    CUDA_SAMPLE = "cuda-samples"
 
 
 class ProbeInfo(Record, frozen=True):

@@ -68,6 +68,7 @@ class ReadingKind(IntEnum):
     DEVICE_TREE = 1  # hwloc and NCCL XML
     NVIDIA_SMI = 2
     BENCHMARK = 3  # numbered by CUDA or by rank
+    PARTIAL = 4  # a machine's state, or a small test: it may cover only some of the GPUs, or none
 
 
 class Reading(Record, frozen=True):

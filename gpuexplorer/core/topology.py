@@ -7,6 +7,7 @@ from gpuexplorer.core.display import Displayable
 from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.health import KernelEvent
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic, NumaNode, Peering, StatedRelation
 from gpuexplorer.core.ranks import Rank
 from gpuexplorer.core.record import Record
@@ -32,6 +33,7 @@ class Topology(Record, Displayable, frozen=True, dict=True):
     ranks: tuple[Rank, ...] = ()  # of an MPI job
     gpus_hidden: bool | None = None  # whether the source was given only some of the machine's GPUs
     hidden_nvlinks: tuple[Link, ...] = ()  # to GPUs that it was not given, so `b` is a bus id
+    kernel_events: tuple[KernelEvent, ...] | None = None  # None if no kernel log was read
 
     def relation(self, a: int | str, b: int | str) -> str | None:
         """nvidia-smi's word for how two GPUs or NICs connect (`NV2`, `PIX`, ... `SYS`), or None if unknown."""
@@ -73,6 +75,12 @@ class Topology(Record, Displayable, frozen=True, dict=True):
         while (parent := self._pcie_parents.get(part_id)) and parent not in ancestors:
             ancestors.append(part_id := parent)
         return ancestors
+
+    def is_placed(self, part_id: str) -> bool:
+        """Whether the source says where in the PCIe tree a device sits, and not only what its own link is."""
+        above = self.pcie_ancestors(part_id)
+        guessed = all(link.inferred for link in self.links_of(part_id) if link.kind is LinkKind.PCIE)
+        return bool(above) and not (len(above) == 1 and guessed and not self.stated_relations)
 
     def nvlinks_wired(self, part_id: str) -> int:
         return sum(link.width or 0 for link in self.links_of(part_id) if link.kind is LinkKind.NVLINK)

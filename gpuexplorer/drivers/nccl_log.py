@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gpuexplorer.core.collectives import NcclSetup
 
 _MOST_SETTINGS = 64
-_OF_INTEREST = re.compile(" via |set by env|Using|NVLS m| MNNVL |Connected all rings|NCCL version")
+_OF_INTEREST = re.compile(" via |set by env|Using|NVLS m| MNNVL |Connected all rings|NCCL version| nNodes ")
 _FROM_ENVIRONMENT = re.compile(r"\b(NCCL_[A-Z0-9_]{1,60}) set by environment to (.{1,200}?)\.?$")
 _IN_A_COMMAND = re.compile(r"""\b(NCCL_[A-Z0-9_]{1,60})=(?:'([^']{0,200})'|"([^"]{0,200})"|([^\s'";]{1,200}))""")
 _NETWORK = re.compile(r"Using network (\S{1,40})")
@@ -16,6 +16,7 @@ _NIC_PORT = re.compile(r"\[[0-9]{1,3}\](\w{1,40}:[0-9])/")
 _VERSION = re.compile(r"NCCL version ([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})")
 _NVLS = re.compile(r"NVLS multicast support is (not )?available")
 _MNNVL = re.compile(r" MNNVL ([01])\b")
+_NODES = re.compile(r" nNodes ([0-9]{1,9}) localRanks")
 _WITHOUT_GPUDIRECT = re.compile(r"Connected all rings.{0,40} GDR 0")
 
 
@@ -47,6 +48,9 @@ class NcclLog:
         elif channel := _OVER_NETWORK.search(line):
             self._note("sockets", channel[1] == "Socket")
             self._note("gpudirect", "/GDRDMA" in line)
+            self._note("networked", True)
+        elif nodes := _NODES.search(line):
+            self._note("networked", int(nodes[1]) > 1)
         elif setting := _FROM_ENVIRONMENT.search(line):
             _keep(self._logged, setting[1], setting[2])
         elif version := _VERSION.search(line):
@@ -93,6 +97,7 @@ class NcclLog:
             split=split,
             settings=dict(sorted(settings.items())),
             version=self._version,
+            networked=some.get("networked"),
         )
         return None if setup == NcclSetup() else setup
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import pynvml
 
+from gpuexplorer.core.health import NvlinkErrors
 from gpuexplorer.drivers.errors import NoPermissionError, UnavailableError
 
 # nvmlNvlinkVersion_t counts 2.2 and 3.1 too, so an A100 answers 5.
@@ -39,6 +40,9 @@ _FABRIC_STATES = {1: "not started", 2: "in progress", 3: "completed"}
 _FABRIC_SUMMARIES = {1: "completed", 2: "unhealthy", 3: "degraded"}
 _DEGRADED_BANDWIDTH_SHIFT, _ROUTE_UNHEALTHY_SHIFT, _CONFIGURATION_SHIFT = 0, 4, 8  # in the fabric's health mask
 _ALL_LINKS = 0xFFFFFFFF
+# Field ids of replays, recoveries and corrupt data, on NVLink 5 and before it. Older bindings lack their names.
+_NVLINK_ERROR_FIELDS = ((None, 215, 221), (161, 162, 163))
+_RECOVERY_ACTION_FIELD = 230
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 
 
@@ -161,6 +165,49 @@ class NvmlDevice:
     def pcie_replays(self) -> int:
         return int(self._get("PcieReplayCounter"))
 
+    def bar1_bytes(self) -> int:
+        return int(self._get("BAR1MemoryInfo").bar1Total)
+
+    def ecc_errors(self) -> int:
+        return int(self._get("TotalEccErrors", pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC))
+
+    def lifetime_ecc_errors(self) -> int:
+        return int(self._get("TotalEccErrors", pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_AGGREGATE_ECC))
+
+    def lifetime_sram_errors(self) -> int:
+        kind = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_AGGREGATE_ECC, pynvml.NVML_MEMORY_LOCATION_SRAM
+        return int(self._get("MemoryErrorCounter", *kind))
+
+    def sram_threshold_exceeded(self) -> bool:
+        self._get("SramEccErrorStatus", ctypes.byref(status := pynvml.c_nvmlEccSramErrorStatus_v1_t()))
+        return bool(status.bThresholdExceeded)
+
+    def remapped_rows(self) -> int:
+        return int(self._get("RemappedRows")[1])
+
+    def remap_pending(self) -> bool:
+        return bool(self._get("RemappedRows")[2])
+
+    def remap_failed(self) -> bool:
+        return bool(self._get("RemappedRows")[3])
+
+    def retired_pages(self) -> int:
+        return self._field(pynvml.NVML_FI_DEV_RETIRED_SBE) + self._field(pynvml.NVML_FI_DEV_RETIRED_DBE)
+
+    def retirement_pending(self) -> bool:
+        return bool(self._get("RetiredPagesPendingStatus"))
+
+    def needs_reset(self) -> bool:
+        """Every recovery action but none ends in a reset or a reboot."""
+        return bool(self._field(_RECOVERY_ACTION_FIELD))
+
+    def nvlink_errors(self) -> tuple[NvlinkErrors, ...]:
+        """Of the links that have any."""
+        up = [at for at in range(pynvml.NVML_NVLINK_MAX_LINKS) if self._get_or_none("NvLinkState", at)]
+        if not up:
+            raise UnavailableError("No NVLink is up.")
+        return tuple(errors for errors in map(self._errors_of_nvlink, up) if any(errors.counts))
+
     def compute_processes(self) -> int:
         return len(self._get("ComputeRunningProcesses"))
 
@@ -199,6 +246,15 @@ class NvmlDevice:
         if answer.nvmlReturn:
             raise UnavailableError(f"NVML: {pynvml.NVMLError(answer.nvmlReturn)}")
         return int(getattr(answer.value, _VALUE_MEMBERS[answer.valueType]))
+
+    def _errors_of_nvlink(self, link: int) -> NvlinkErrors:
+        """Old drivers have no fields for them."""
+        for fields in _NVLINK_ERROR_FIELDS:
+            with suppress(UnavailableError):
+                return NvlinkErrors(link, *(self._field(field, link) if field else 0 for field in fields))
+        replays, recoveries, flit_crc = (self._get("NvLinkErrorCounter", link, counter) for counter in range(3))
+        data_crc = self._get_or_none("NvLinkErrorCounter", link, pynvml.NVML_NVLINK_ERROR_DL_CRC_DATA) or 0
+        return NvlinkErrors(link, replays, recoveries, flit_crc + data_crc)
 
     def _active_nvlink(self, number: int) -> NvLink:
         peer = self._get_or_none("NvLinkRemotePciInfo", number)

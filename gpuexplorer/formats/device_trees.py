@@ -28,6 +28,7 @@ _GPU_NAMES = {
     "2330": "NVIDIA H100 80GB HBM3",
     "2331": "NVIDIA H100 PCIe",
     "2335": "NVIDIA H200",
+    "2342": "NVIDIA GH200",
     "26b9": "NVIDIA L40S",
     "27b8": "NVIDIA L4",
     "2901": "NVIDIA B200",

@@ -40,12 +40,14 @@ class Graph:
             self.links.append(Link(node_id, root, LinkKind.ON_CHIP, inferred=inferred))
         return root
 
-    def add_nic(self, name: str | None, bus_id: str | None = None, host: str | None = None) -> str:
+    def add_nic(
+        self, name: str | None, bus_id: str | None = None, host: str | None = None, *, rdma: bool | None = None
+    ) -> str:
         """A NIC without a name is `nic0`, and the second `mlx5_0` is `mlx5_0#2`."""
         wanted = name or f"nic{len(self.nics)}"
         self._nic_names[wanted] += 1
         count = self._nic_names[wanted]
-        self.nics.append(Nic(wanted if count == 1 else f"{wanted}#{count}", name, bus_id, host))
+        self.nics.append(Nic(wanted if count == 1 else f"{wanted}#{count}", name, bus_id, host, rdma=rdma))
         return self.nics[-1].id
 
     def add_nvlinks_from_pairs(self, widths: Mapping[tuple[str, str], int]) -> None:

@@ -3,13 +3,14 @@
 import re
 from xml.etree.ElementTree import Element
 
+from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.units import KIB
 from gpuexplorer.formats.device_trees import NVIDIA, cpu_list, gpu_name, mask_bits, numbering, whole_number
 from gpuexplorer.formats.graph import Graph
 from gpuexplorer.formats.hwloc_nvlinks import add_nvlinks
-from gpuexplorer.formats.reading import bus_id, imported, quoted
+from gpuexplorer.formats.reading import imported, quoted
 
 _PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\]")
 _SPEED = re.compile(r"[0-9]{1,4}\.[0-9]{1,9}")

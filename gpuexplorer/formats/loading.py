@@ -20,11 +20,15 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.snapshot import FORMAT_NAME, Reading, ReadingKind, Snapshot
 from gpuexplorer.core.snapshot_file import decode_snapshot
 from gpuexplorer.core.units import GIB, MIB, format_bytes
-from gpuexplorer.formats.reading import quoted
+from gpuexplorer.formats import bug_report
+from gpuexplorer.formats.bundle import bundle_members, is_archive
+from gpuexplorer.formats.kernel_log import is_system_log
+from gpuexplorer.formats.reading import quoted, with_gap
 from gpuexplorer.formats.recognition import recognise
 from gpuexplorer.formats.runs import combined
 
 MAX_OUTPUT_BYTES = 64 * MIB
+MAX_LOG_BYTES = 256 * MIB  # a kernel log, a bug report or an archive
 MAX_SNAPSHOT_BYTES = 16 * GIB  # every pair probe on 1,024 GPUs takes about a third of this
 
 _HEAD_BYTES = 1 << 16
@@ -94,6 +98,26 @@ def _readings(label: str, content: bytes) -> list[Reading]:
     if content.startswith(_GZIP_START):
         content = _decompressed(content)
     _check_size(len(content), content[:_HEAD_BYTES])
+    return _archive_readings(label, content) if is_archive(content) else _file_readings(label, content)
+
+
+def _archive_readings(label: str, content: bytes) -> list[Reading]:
+    """A member that cannot be read is a gap, unless it is the snapshot or nothing else can be."""
+    members = bundle_members(content)
+    readings: list[Reading] = []
+    refusals = []
+    for name, member in members.items():
+        try:
+            _check_size(len(member), member[:_HEAD_BYTES])
+            readings += _file_readings(label if len(members) == 1 else f"{label}/{quoted(name)}", member)
+        except ExplorerError as error:
+            refusals.append(f"Its member {quoted(name)} was not read. {error}")
+    if not readings:
+        raise ExplorerError(refusals[0] if refusals else "The archive holds no file.")
+    return [with_gap(readings[0], refusals[0]), *readings[1:]] if refusals else readings
+
+
+def _file_readings(label: str, content: bytes) -> list[Reading]:
     if (alone := _lone_snapshot(content)) is not None:
         return [Reading(ReadingKind.SNAPSHOT, decode_snapshot(alone), label)]
     if embedded := _EMBEDDED_START.search(content):
@@ -101,8 +125,10 @@ def _readings(label: str, content: bytes) -> list[Reading]:
         text = content[embedded.end() : end if end >= 0 else None]
         snapshot = decode_snapshot(_decompressed(_from_base64(text)) if embedded[1] else text)
         return [Reading(ReadingKind.SNAPSHOT, snapshot, label)]
-    _check_size(len(content), head=b"")
-    return recognise(content.decode("utf-8-sig", errors="replace"), label)
+    if len(content) > MAX_OUTPUT_BYTES and not _is_log(content[:_HEAD_BYTES]):
+        _check_size(len(content), head=b"")
+    log_only = len(content) > MAX_OUTPUT_BYTES and bug_report.MARK.encode() not in content[:_HEAD_BYTES]
+    return recognise(content.decode("utf-8-sig", errors="replace"), label, log_only=log_only)
 
 
 def _from_base64(text: bytes) -> bytes:
@@ -134,13 +160,20 @@ def _lone_snapshot(content: bytes) -> bytes | None:
 
 
 def _check_size(size_bytes: int, head: bytes) -> None:
-    if size_bytes > (limit := _limit_bytes(head)):
-        what = "other tools' output" if limit == MAX_OUTPUT_BYTES else "a snapshot"
+    if size_bytes > MAX_OUTPUT_BYTES and size_bytes > (limit := _limit_bytes(head)):
+        what = {MAX_OUTPUT_BYTES: "other tools' output", MAX_LOG_BYTES: "a log or an archive"}.get(limit, "a snapshot")
         raise ExplorerError(f"It is larger than {format_bytes(limit)}, which is the limit for {what}.")
 
 
 def _limit_bytes(head: bytes) -> int:
-    return MAX_SNAPSHOT_BYTES if _SNAPSHOT_START.match(head) or _REPORT_START.match(head) else MAX_OUTPUT_BYTES
+    if _SNAPSHOT_START.match(head) or _REPORT_START.match(head):
+        return MAX_SNAPSHOT_BYTES
+    return MAX_LOG_BYTES if is_archive(head) or _is_log(head) else MAX_OUTPUT_BYTES
+
+
+def _is_log(head: bytes) -> bool:
+    text = head.decode(errors="replace")
+    return bug_report.MARK in text or is_system_log(text)
 
 
 def _files(paths: Sequence[str], *, dash_is_stdin: bool) -> Iterable[tuple[str, bytes]]:

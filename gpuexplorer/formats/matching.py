@@ -10,6 +10,7 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.parts import Gpu, Link
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted
+from gpuexplorer.routing.hardware import find_gpu_spec
 
 READ_APART = "Read them one at a time, or let `gpuexplorer check` judge each."
 
@@ -43,9 +44,55 @@ def match_gpus(known: Sequence[Gpu], others: Sequence[Gpu]) -> tuple[dict[int, i
     return {other.index: gpu.index for gpu, other in pairs}, by_identity is not None
 
 
+def match_some(known: Sequence[Gpu], some: Sequence[Gpu], *, all_of_them: bool) -> tuple[dict[int, int], bool]:
+    """Like `match_gpus`, for an output that may cover only some of the GPUs."""
+    by_identity = _some_by_identity(known, some)
+    pairs = by_identity or _some_by_number(known, some, all_of_them=all_of_them)
+    for gpu, other in pairs:
+        # lspci has its own names for the models.
+        if len({spec.name for each in (gpu, other) if (spec := find_gpu_spec(each.name))}) > 1:
+            raise MismatchError(f"GPU {gpu.index} is {gpu.name} in one and {other.name} in the other")
+    return {other.index: gpu.index for gpu, other in pairs}, bool(by_identity)
+
+
+def _some_by_identity(known: Sequence[Gpu], some: Sequence[Gpu]) -> list[tuple[Gpu, Gpu]]:
+    for what in ("UUIDs", "bus ids"):
+        identity = _IDENTITIES[what]
+        mine, theirs = ({identity(gpu): gpu for gpu in gpus if identity(gpu)} for gpus in (known, some))
+        distinct = len(mine) == sum(bool(identity(gpu)) for gpu in known)
+        if distinct and len(theirs) == len(some) and theirs.keys() <= mine.keys():
+            return [(mine[key], gpu) for key, gpu in theirs.items()]
+        # A MIG instance has a UUID of its own.
+        if (
+            len(mine) == len(known)
+            and theirs.keys() - mine.keys()
+            and not (what == "UUIDs" and any(gpu.mig for gpu in known))
+        ):
+            raise MismatchError(f"their GPUs have different {what}")
+    return []
+
+
+def _some_by_number(known: Sequence[Gpu], some: Sequence[Gpu], *, all_of_them: bool) -> list[tuple[Gpu, Gpu]]:
+    by_index = {gpu.index: gpu for gpu in known}
+    if len({gpu.host for gpu in known}) > 1:
+        raise MismatchError("one spans several hosts, and the other does not say which it is of")
+    unnumbered = any("index" in gpu.unknown for gpu in some)
+    if unnumbered and len(known) == len(some) and (len(known) == 1 or all(gpu.bus_id for gpu in some)):
+        return list(zip(known, some, strict=True))
+    if unnumbered:
+        raise MismatchError("nothing says which of the GPUs it describes")
+    if any(gpu.index not in by_index for gpu in some) or (all_of_them and len(some) != len(known)):
+        raise MismatchError(f"one has {counted(len(known), 'GPU')} and the other {len(some)}")
+    return [(by_index[gpu.index], gpu) for gpu in some]
+
+
 def could_be_some_of(known: Sequence[Gpu], fewer: Sequence[Gpu]) -> bool:
     """Whether they are fewer, and have no host, bus id or model that the known GPUs lack."""
-    facts: tuple[Callable[[Gpu], object], ...] = (lambda gpu: gpu.host, lambda gpu: gpu.bus_id, model_of)
+    facts: tuple[Callable[[Gpu], object], ...] = (
+        lambda gpu: gpu.host,
+        lambda gpu: gpu.bus_id,
+        lambda gpu: None if "index" in gpu.unknown else model_of(gpu),
+    )
     pairs = ([set(filter(None, map(fact, gpus))) for gpus in (known, fewer)] for fact in facts)
     return len(fewer) < len(known) and all(theirs <= mine for mine, theirs in pairs if mine)
 

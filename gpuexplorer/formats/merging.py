@@ -2,27 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
-from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.health import distinct_events
 from gpuexplorer.core.measurement import Measurement, Origin
-from gpuexplorer.core.parts import Gpu, Peering
+from gpuexplorer.core.parts import Peering
 from gpuexplorer.core.snapshot import Reading, ReadingKind, Snapshot, Source
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.alignment import Alignment
 from gpuexplorer.formats.graph_merging import filled, merge_graphs, stated_relations
-from gpuexplorer.formats.matching import READ_APART, MismatchError, could_be_some_of, match_gpus, model_of, renumbered
 
 
 def merge(readings: Sequence[Reading]) -> Snapshot:
     """Outputs that disagree on what the machine is are an error. Lesser differences become notes."""
     if len(readings) == 1 and readings[0].kind is ReadingKind.SNAPSHOT:
         return readings[0].snapshot
-    notes = named_notes(readings)
-    gpus, aligned = _aligned(readings, notes)
+    alignment = Alignment(readings)
+    notes, gpus, aligned = [*named_notes(readings), *alignment.notes], alignment.gpus, alignment.readings
     snapshots = [reading.snapshot for reading in aligned]
     topologies = [snapshot.topology for snapshot in snapshots]
+    logs = [each.kernel_events for each in topologies if each.kernel_events is not None]
     topology = replace(
         merge_graphs(gpus, aligned),
         peerings=_peerings(aligned, notes),
@@ -30,7 +32,8 @@ def merge(readings: Sequence[Reading]) -> Snapshot:
         driver_version=_one_of("driver versions", (each.driver_version for each in topologies), notes),
         cuda_version=_one_of("CUDA versions", (each.cuda_version for each in topologies), notes),
         notes=tuple(dict.fromkeys(note for each in topologies for note in each.notes)),
-        gpus_hidden=_gpus_hidden(topologies),
+        gpus_hidden=_gpus_hidden(aligned),
+        kernel_events=distinct_events(chain(*logs)) if logs else None,
     )
     return Snapshot(
         topology=_on_one_host(topology, topologies, notes),
@@ -53,77 +56,23 @@ def named_notes(readings: Sequence[Reading]) -> list[str]:
     return notes
 
 
-def can_merge(readings: Sequence[Reading]) -> bool:
+def can_merge(readings: Sequence[Reading], *, whole: bool = False) -> bool:
+    """With `whole`, none of them may be left out."""
     try:
-        stated_relations(_aligned(readings, [])[1])
+        stated_relations((alignment := Alignment(readings)).readings)
     except ExplorerError:
         return False
-    return True
+    return not (whole and alignment.left_out)
 
 
-def _gpus_hidden(topologies: Sequence[Topology]) -> bool | None:
+def _gpus_hidden(readings: Sequence[Reading]) -> bool | None:
+    most = max(len(each.snapshot.topology.gpus) for each in readings)
+    whole = [
+        each for each in readings if each.kind is not ReadingKind.PARTIAL and len(each.snapshot.topology.gpus) == most
+    ]
+    topologies = [each.snapshot.topology for each in whole or readings]
     answers = {each.gpus_hidden for each in topologies if each.gpus} or {each.gpus_hidden for each in topologies}
     return False if False in answers else None if None in answers else True
-
-
-def _aligned(readings: Sequence[Reading], notes: list[str]) -> tuple[list[Gpu], list[Reading]]:
-    """All that is known of each GPU, and the readings in the numbering of the first."""
-    readings = sorted(readings, key=lambda reading: (reading.kind, -len(reading.snapshot.topology.gpus)))
-    gpus: list[Gpu] = []
-    first, by_number_alone = readings[0], False
-    aligned = []
-    for reading in readings:
-        own = sorted(reading.snapshot.topology.gpus, key=lambda gpu: gpu.index)
-        if own and gpus:
-            try:
-                _check_hosts(first, reading)
-                if _is_collective_on_some(reading, gpus):
-                    aligned.append(reading)
-                    continue
-                indices, identified = match_gpus(gpus, own)
-            except MismatchError as error:
-                raise ExplorerError(
-                    f"{first.title} and {reading.title} are not of one machine: {error}. {READ_APART}"
-                ) from None
-            if any(old != new for old, new in indices.items()):
-                notes.append(f"{reading.title} numbers the GPUs differently, and was renumbered as {first.title}.")
-            by_number_alone |= not identified and reading.kind is not first.kind
-            reading = replace(reading, snapshot=renumbered(reading.snapshot, indices))
-            by_index = {gpu.index: gpu for gpu in reading.snapshot.topology.gpus}
-            gpus = [filled(gpu, by_index[gpu.index]) for gpu in gpus]
-        elif own:
-            gpus, first = own, reading
-        aligned.append(reading)
-    if by_number_alone and (doubt := _doubt_about_order(gpus)):
-        notes.append(
-            f"GPUs were matched by index, but {doubt}, so CUDA and nvidia-smi may number them differently. "
-            "With CUDA_DEVICE_ORDER=PCI_BUS_ID they agree."
-        )
-    return gpus, aligned
-
-
-def _is_collective_on_some(reading: Reading, gpus: Sequence[Gpu]) -> bool:
-    """A collective may use some of a machine's GPUs, and its cells name none of them."""
-    snapshot = reading.snapshot
-    return (
-        bool(snapshot.topology.gpus_hidden and not snapshot.topology.links)
-        and all(cell.src == cell.dst == ALL for cell in snapshot.measurements)
-        and could_be_some_of(gpus, snapshot.topology.gpus)
-    )
-
-
-def _check_hosts(*readings: Reading) -> None:
-    spans_hosts = any(len({gpu.host for gpu in each.snapshot.topology.gpus}) > 1 for each in readings)
-    if spans_hosts and any(each.kind is ReadingKind.NVIDIA_SMI for each in readings):
-        raise MismatchError("one spans several hosts, and nvidia-smi sees only its own")
-
-
-def _doubt_about_order(gpus: Sequence[Gpu]) -> str | None:
-    if len({model_of(gpu) for gpu in gpus if gpu.name}) > 1:
-        return "the models are mixed"
-    addresses = [gpu.bus_id for gpu in gpus if gpu.bus_id]
-    one_host = len({gpu.host for gpu in gpus}) == 1
-    return "they are not in the order of their bus ids" if one_host and addresses != sorted(addresses) else None
 
 
 def _peerings(readings: Sequence[Reading], notes: list[str]) -> tuple[Peering, ...]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.measurement import Cell, Measurement, Origin, Status
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import ProbeInfo
@@ -15,7 +16,7 @@ from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.nccl_log import NcclLog, is_of_interest
 from gpuexplorer.formats.nccl_rows import ROW_START, ResultRow, parse_row
-from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted, with_cause
+from gpuexplorer.formats.reading import gpu_number, imported, quoted, with_cause
 from gpuexplorer.probes.collectives import OUT_OF_PLACE, collective_cell, collective_probes
 
 _COLLECTIVES = (
@@ -34,7 +35,7 @@ _OUT_OF_BOUNDS = re.compile(r"#? ?Out of bounds values ?: ([0-9]{1,15})")
 _FAILURE = re.compile(r"Test (?:NCCL|CUDA) failure|Test timeout")
 _REST_OF_A_NAME = re.compile(r"(?!out-of-place|Reducing maxBytes)[\w -]{1,40}")
 _LOG = re.compile(r"(?<!\S)\S{1,300}:[0-9]{1,9}:[0-9]{1,9} \[[0-9]{1,4}\] |NCCL version ")
-_UNNAMED = "collective"
+UNNAMED = "collective"
 _OUR_SUM = ("float", "sum", None)
 _LONGEST_ROW_CHARS = 300
 _ALL_REDUCE_RATIO = 1.2  # bus over algorithm bandwidth: only an all-reduce of three or more ranks exceeds 1
@@ -100,7 +101,7 @@ class _Run:
             "The nccl-tests list of ranks has gaps, and was left out.": not ranks_whole,
             "Some names of GPUs were wrapped, and left out.": any(not gpu.name for gpu in self.gpus.values()),
             "nccl-tests ran several groups at once; its figures are for one group.": self.split,
-            "The nccl-tests output does not name its collective. Paste the command too.": collective == _UNNAMED,
+            "The nccl-tests output does not name its collective. Paste the command too.": collective == UNNAMED,
         }
         gpus = tuple(self.gpus[index] for index in sorted(self.gpus)) if ranks_whole else ()
         notes = [warning for warning, applies in warnings.items() if applies]
@@ -206,18 +207,18 @@ def _deduced_collective(rows: Sequence[ResultRow]) -> str:
     """Old versions print no name. Four collectives can be told from a row; the others look alike."""
     row = max((row for row in rows if row.timings), key=lambda row: row.size_bytes, default=None)
     if row is None or not row.size_bytes:
-        return _UNNAMED
+        return UNNAMED
     timing = next(iter(row.timings.values()))
     rooted = row.root is not None and row.root >= 0
     if row.operation and timing.bus_gbps > _ALL_REDUCE_RATIO * timing.algorithm_gbps > 0.1:
         return "all_reduce"
     if row.per_rank:
-        return "reduce_scatter" if row.operation and not rooted else _UNNAMED
-    return ("reduce" if row.operation else "broadcast") if rooted else _UNNAMED
+        return "reduce_scatter" if row.operation and not rooted else UNNAMED
+    return ("reduce" if row.operation else "broadcast") if rooted else UNNAMED
 
 
 def all_probes() -> Iterator[ProbeInfo]:
-    return (probe for collective in (*_COLLECTIVES.split("|"), _UNNAMED) for probe in collective_probes(collective))
+    return (probe for collective in (*_COLLECTIVES.split("|"), UNNAMED) for probe in collective_probes(collective))
 
 
 def _outcome(cell: Cell, value: float | None, status: Status, reason: str | None) -> Measurement:

@@ -5,13 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
+from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.formats.device_trees import NVIDIA, cpu_list, gpu_name, numbering, whole_number
 from gpuexplorer.formats.graph import Graph
-from gpuexplorer.formats.reading import bus_id, imported, quoted
+from gpuexplorer.formats.reading import imported, quoted
+from gpuexplorer.routing.hardware import PCIE_GENERATIONS_BY_GT_PER_S
 
-_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s
 _SPEED = re.compile(r"([0-9]{1,2}(?:\.5)?)(?:\.0)? ?GT/s")
 _EMULATED_SWITCH = ("104c", "8232")  # QEMU's, whose 2.5 GT/s x1 limits nothing
 _VIRTUAL_INTERFACE = re.compile(r"br-|cali|cilium|cni|docker|flannel|lxc|tun|veth|virbr|vxlan")
@@ -154,4 +155,4 @@ def _pcie_link(parent: str, part: str, pci: Element) -> Link:
     lanes = whole_number(pci.get("link_width"))
     # A virtual machine reports 0 or 255 lanes where it does not know.
     width = lanes if lanes in (1, 2, 4, 8, 12, 16, 32) else None
-    return Link(parent, part, LinkKind.PCIE, _GENERATIONS.get(speed[1]) if speed else None, width)
+    return Link(parent, part, LinkKind.PCIE, PCIE_GENERATIONS_BY_GT_PER_S.get(speed[1]) if speed else None, width)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.ends import ALL, gpu_end
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement, Origin, Status
@@ -13,7 +14,7 @@ from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.formats.number_table import NumberTable, missing_cells
 from gpuexplorer.formats.p2p_test_probes import P2pTest
-from gpuexplorer.formats.reading import bus_id, gpu_number, imported, quoted, runs, with_cause
+from gpuexplorer.formats.reading import gpu_number, imported, quoted, runs, with_cause
 
 _BANNER = re.compile(r"\[P2P \(Peer-to-Peer\) GPU Bandwidth Latency Test\]")
 _DEVICE = re.compile(

@@ -21,9 +21,13 @@ _WIDEST_TERMINAL = 400
 _LONGEST_SCROLLBACK_CHARS = 4 << 20
 
 
+def without_colours(text: str) -> str:
+    return _ESCAPES.sub("", text.replace("\0", ""))
+
+
 def cleaned(text: str) -> str:
     """The text without escapes and odd spaces."""
-    text = _ESCAPES.sub("", text.replace("\0", ""))
+    text = without_colours(text)
     if _COLOUR_TAIL.search(text):  # rare, and the full pattern is slow
         text = _LOST_COLOUR.sub("", text)
     text = _BLANKS.sub(" ", _INVISIBLE.sub("", text)).replace("&nbsp;", " ")

@@ -34,7 +34,12 @@ _TAG = re.compile(
 )
 # pdsh, clush and srun; PALS, which adds the rank; GNU parallel. A tool's own lines can look the same.
 _LABEL = re.compile(r"([\w.-]{1,64}|[a-z][\w.-]{0,60}\d[\w.-]{0,60}[ ]\d{1,5}):(?:\s|$)")
-_TOOLS_OWN_LABELS = frozenset({"Device", "Waived", "ERROR", "Error"})
+_TOOLS_OWN_LABELS = frozenset(
+    {"Device", "Waived", "ERROR", "Error"}
+    | {"Capabilities", "Bus", "Flags", "LnkCap", "LnkCap2", "LnkSta", "LnkSta2", "ACSCtl"}  # lspci
+    | {"State", "Rate", "hca_id", "vendor_part_id", "state", "phys_state", "rate", "link_layer"}  # RDMA ports
+    | {"active_width", "active_speed"}
+)
 _HOST = r"([a-z][\w.-]{0,60}\d[\w.-]{0,60})"
 _HEADING = re.compile(
     rf"""^(?:-{{8,80}}\n{_HOST}\n-{{8,80}}                  # dshbak and clush -b
@@ -43,7 +48,7 @@ _HEADING = re.compile(
     )$""",
     re.MULTILINE | re.VERBOSE,
 )
-_LINE_NUMBER = re.compile(r"([0-9]{1,7})(?:[ ]{0,4}[|\u2502]|(:|-(?![>0-9]))|\.?(?=\s|$))")
+_LINE_NUMBER = re.compile(r"([0-9]{1,7})(?:[ ]{0,4}[|\u2502]|(:(?![0-9a-f]{2}\.[0-7]\s)|-(?![>0-9]))|\.?(?=\s|$))")
 _WORD = re.compile(r"(?!nan|inf)(?<![A-Za-z])[A-Za-z]{3}|#|[{<]")
 _FEWEST_NUMBERED_LINES = 3
 _MOST_NESTED = 4
@@ -66,11 +71,9 @@ class _Label(NamedTuple):
 def streams(text: str, label: str | None = None, expected: bool = False, depth: int = 0) -> Iterator[Stream]:
     """The text without prefixes, apart for each host or process that wrote into it."""
     lines = _without_line_numbers([line.strip() for line in text.split("\n")])
-    if depth == 0 and len(sections := _HEADING.split("\n".join(lines))) > 2 * (step := _HEADING.groups + 1):
-        yield from streams(sections[0], depth=1)
-        for at in range(1, len(sections), step):
-            host = next(filter(None, sections[at : at + step]))
-            yield from streams(sections[at + step - 1], host, True, 1)
+    if depth == 0 and len(sections := host_sections("\n".join(lines))) > 1:
+        for host, section in sections:
+            yield from streams(section, host, bool(host), 1)
         return
     lines = [line.strip() for line in _without_prefixes("\n".join(lines)).split("\n")]
     labelled = _labelled(_without_line_numbers(lines))
@@ -86,6 +89,16 @@ def streams(text: str, label: str | None = None, expected: bool = False, depth: 
         for each, own in by_label.items():
             name = label or (each.name if each else None)
             yield from streams("\n".join(own), name, bool(each and each.expected and not label), depth + 1)
+
+
+def host_sections(text: str) -> list[tuple[str | None, str]]:
+    """The text under each host's heading, where there are several; first comes what has none."""
+    has_marks = any(mark in text for mark in ("-" * 8, " | ", "[SUCCESS]", "[FAILURE]"))  # far faster than the pattern
+    pieces, step = _HEADING.split(text) if has_marks else [], _HEADING.groups + 1
+    if len(pieces) <= 2 * step:
+        return [(None, text)]
+    starts = range(1, len(pieces), step)
+    return [(None, pieces[0]), *((next(filter(None, pieces[at : at + step])), pieces[at + step - 1]) for at in starts)]
 
 
 def label_shape(label: str) -> str:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from gpuexplorer.core.collectives import NcclSetup
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.error_text import cause_in, driver_code_in
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Origin
@@ -14,7 +15,8 @@ from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.snapshot import Reading, ReadingKind, Snapshot, Source
 from gpuexplorer.core.topology import MAX_GPUS, Topology
 
-_BUS_ID = re.compile(r"([0-9a-f]{1,8}):([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+UNNUMBERED = {"index": "The source does not number its GPUs."}  # a GPU's `unknown`
+
 _MAX_QUOTE_CHARS = 200
 
 
@@ -37,6 +39,20 @@ def imported(
     source = Source(origin, label, tool, gaps=tuple(dict.fromkeys(gaps)), nccl=nccl)
     all_notes = tuple(dict.fromkeys([*source.gaps, *notes]))
     return Reading(kind, Snapshot(topology, cells, described, (source,), all_notes), label)
+
+
+def partial_reading(
+    label: str,
+    tool: str,
+    topology: Topology,
+    *,
+    conditions: Iterable[Conditions] = (),
+    notes: Iterable[str] = (),
+    gaps: Iterable[str] = (),
+) -> Reading:
+    """State without figures."""
+    reading = imported(ReadingKind.PARTIAL, label, tool, topology, notes=notes, gaps=gaps)
+    return replace(reading, snapshot=replace(reading.snapshot, conditions=tuple(conditions)))
 
 
 def with_gap(reading: Reading, gap: str) -> Reading:
@@ -63,14 +79,6 @@ def check_gpu_count(count: int) -> None:
 def gpu_number(digits: str) -> int:
     check_gpu_count(int(digits) + 1)
     return int(digits)
-
-
-def bus_id(text: str | None) -> str | None:
-    """A PCI address in any tool's spelling, as sysfs writes it."""
-    if not (match := _BUS_ID.fullmatch((text or "").lower())):
-        return None
-    domain, bus, device = (int(part, 16) for part in match.group(1, 2, 3))
-    return f"{domain:04x}:{bus:02x}:{device:02x}.{match[4] or 0}"
 
 
 def quoted(message: str) -> str:

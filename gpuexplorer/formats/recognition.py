@@ -6,32 +6,46 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.core.probe_info import Tool
 from gpuexplorer.core.snapshot import FORMAT_NAME, Reading, ReadingKind
 from gpuexplorer.core.snapshot_file import decode_snapshot
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.units import MIB
+from gpuexplorer.formats import bug_report
+from gpuexplorer.formats.bandwidth_test import read_bandwidth_test
 from gpuexplorer.formats.device_trees import parse_xml
 from gpuexplorer.formats.hwloc_xml import read_hwloc_xml
+from gpuexplorer.formats.ibstat import read_ibstat
+from gpuexplorer.formats.kernel_log import is_only_kernel_log, read_kernel_log
+from gpuexplorer.formats.lspci.reader import read_lspci
+from gpuexplorer.formats.nccl_debug import read_nccl_debug
 from gpuexplorer.formats.nccl_tests import read_nccl_tests
 from gpuexplorer.formats.nccl_xml import read_nccl_xml
 from gpuexplorer.formats.nvbandwidth.json_reader import read_nvbandwidth_json
 from gpuexplorer.formats.nvbandwidth.text_reader import read_nvbandwidth_text
 from gpuexplorer.formats.osu import read_osu
 from gpuexplorer.formats.p2p_test import read_p2p_test
-from gpuexplorer.formats.pastes import cleaned, content_lines, unwrapped
+from gpuexplorer.formats.pastes import cleaned, content_lines, unwrapped, without_colours
+from gpuexplorer.formats.perftest import read_perftest
 from gpuexplorer.formats.prefixes import Stream, label_shape, streams
 from gpuexplorer.formats.reading import imported, on_host, quoted, with_gap
+from gpuexplorer.formats.simple_p2p import read_simple_p2p
+from gpuexplorer.formats.smi.nvlink import read_nvlink
+from gpuexplorer.formats.smi.query import read_query_text, read_query_xml
 from gpuexplorer.formats.smi.reader import read_smi
+from gpuexplorer.formats.smi.summary import read_summary
 
 KNOWN_OUTPUTS = (
-    "nvidia-smi topo -m or -p2p, nvbandwidth, p2pBandwidthLatencyTest, nccl-tests, osu_bw, osu_bibw, osu_latency, "
-    "NCCL or hwloc topology XML, or a gpuexplorer snapshot or report"
+    "nvidia-smi (plain, -q, nvlink, topo -m or -p2p), lspci, dmesg, ibstat, ibv_devinfo, nvidia-bug-report.log, "
+    "nvbandwidth, p2pBandwidthLatencyTest, simpleP2P, bandwidthTest, nccl-tests, NCCL's log, osu_bw, osu_bibw, "
+    "osu_latency, ib_write_bw, NCCL or hwloc topology XML, or a gpuexplorer snapshot, report or bundle"
 )
 
 _DOCUMENT = re.compile(
     rf'\{{\s{{0,99}}"(?:nvbandwidth"\s{{0,99}}:|format"\s{{0,9}}:\s{{0,9}}"{FORMAT_NAME}")'
-    r"|<(system|topology)(?:\s[^<>]{0,200})?>(?=\s{0,999}<)"
+    r"|<(system|topology|nvidia_smi_log)(?:\s[^<>]{0,200})?>(?=\s{0,999}<)"
 )
-_XML_READERS = {"system": read_nccl_xml, "topology": read_hwloc_xml}
+_XML_READERS = {"system": read_nccl_xml, "topology": read_hwloc_xml, "nvidia_smi_log": read_query_xml}
 _WRAPPED_VALUE = re.compile(r'="[^"<>\n]*+\n')
 _LAUNCHER = re.compile(r"\b(?:pdsh|clush|srun|mpirun|mpiexec)\s")
 # Slurm, PBS and LSF, a shell, and a user.
@@ -48,12 +62,30 @@ _TEXT_READERS: list[tuple[tuple[str, ...], Callable[[Sequence[str], str], Iterab
     (("P2P=", "P2P Connectivity", "pciBusID", "D\\D"), read_p2p_test),
     (("busbw", "Using devices", "float", "half", "double", "int8", "int32", "int64", "f8e"), read_nccl_tests),
     (("OSU", "(MB/s)", "Latency (us)", "Latency(us)"), read_osu),
+    (("NVIDIA Corp", "nVidia Corp", "10de:", "LnkSta:", "ACSCtl:", "[0000:"), read_lspci),
+    (
+        ("NVSMI LOG", "Product Name", "Uncorrectable", "Remapp", "Slowdown", "Retired P", "Link Width", "Fabric"),
+        read_query_text,
+    ),
+    (("NVIDIA-SMI", "MiB /", "device handle", "initialize NVML", "No devices were"), read_summary),
+    (("(UUID: ", "<inactive>", " Errors: "), read_nvlink),
+    (("State:", "state:"), read_ibstat),
+    (("BW Test", "BW peak[", "Completion with error", "Failed status", "run_iter", "allocate MR"), read_perftest),
+    (("Peer access from", "cudaMemcpyPeer /", "Verification error @", "for multiple GPUs"), read_simple_p2p),
+    ((" Device(s)",), read_bandwidth_test),
 ]
+_LONG_LOG_CHARS = 4 * MIB
 
 
-def recognise(text: str, label: str) -> list[Reading]:
-    """Every output in the text. A text with none is an error."""
+def recognise(text: str, label: str, *, log_only: bool = False) -> list[Reading]:
+    """Every output in the text. A text with none is an error. With `log_only`, a long one is only searched for Xids."""
+    if len(text) > _LONG_LOG_CHARS and (log_only or is_only_kernel_log(text)):
+        return _required(list(read_kernel_log(without_colours(text), label, certain=True)), text)
     text = cleaned(text)
+    if bug_report.MARK in text:
+        return _required(
+            [*_read_stream(bug_report.tools_output(text), label), *bug_report.read_kernel_logs(text, label)], text
+        )
     refusal, readings = None, []
     try:
         readings = _read_streams(text, label)
@@ -87,11 +119,27 @@ def _read_streams(text: str, label: str) -> list[Reading]:
     above = _launch_command(parts) if any(each.label for each in parts) else ""
     found = [(each, _read_stream(above * bool(each.label) + each.text, label)) for each in parts]
     readings = list(_with_hosts(found, label))
-    if any(reading.snapshot.measurements or reading.snapshot.topology.parts for reading in readings):
-        return _with_stop(readings, parts)
+    # These two logs bear their own hosts' names, and each process of a job prints a share of NCCL's.
+    readings += read_kernel_log(text, label, certain=not readings and text.count("\n") > 9 and is_only_kernel_log(text))
+    if "NCCL " in text and not any(
+        probe.tool is Tool.NCCL_TESTS for each in readings for probe in each.snapshot.probes
+    ):
+        readings += read_nccl_debug(text, label)
+    return _with_stop(_required(readings, "".join(each.text for each in parts)), parts)
+
+
+def _says_something(reading: Reading) -> bool:
+    snapshot = reading.snapshot
+    logged = snapshot.topology.kernel_events is not None or any(source.nccl for source in snapshot.sources)
+    return bool(snapshot.measurements or snapshot.topology.parts or logged)
+
+
+def _required(readings: list[Reading], text: str) -> list[Reading]:
+    if any(map(_says_something, readings)):
+        return readings
     if notes := [note for reading in readings for note in reading.snapshot.notes]:
         raise ExplorerError(f"Nothing in it could be read. {notes[0]}")
-    if not any(each.text.strip() for each in parts):
+    if not text.strip():
         raise ExplorerError("It is empty.")
     raise ExplorerError(f"It holds no output that gpuexplorer knows: {KNOWN_OUTPUTS}.")
 
@@ -147,7 +195,7 @@ def _documents(text: str, label: str) -> tuple[list[Reading], str]:
     while start := _DOCUMENT.search(text, at):
         around.append(text[at : start.start()])
         if start[1] and "<!ENTITY" in around[-1]:
-            raise ExplorerError("Its XML declares entities, which are not expanded. Neither NCCL nor hwloc writes any.")
+            raise ExplorerError("Its XML declares entities, which are not expanded. No tool that is read writes any.")
         reading, at = _xml(text, start, label) if start[1] else _json(text, start, label)
         readings.append(reading)
     return readings, "\n".join([*around, text[at:]])

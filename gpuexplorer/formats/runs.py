@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpuexplorer.core.grouping import grouped
-from gpuexplorer.core.snapshot import Reading, Snapshot
+from gpuexplorer.core.snapshot import Reading, ReadingKind, Snapshot
 from gpuexplorer.core.topology import Topology
+from gpuexplorer.formats.alignment import by_priority
 from gpuexplorer.formats.merging import can_merge, merge
 
 _MOST_OUTPUTS = 64  # of one machine; each is merged with all the others, so more start a machine of their own
@@ -74,12 +76,13 @@ class _Machine:
     def admits(self, reading: Reading) -> bool:
         hosts = _hosts(reading)
         renamed = bool(self._uuids) and self._uuids == _uuids(reading)  # as in a container
+        renamed |= _is_partial(reading) and _short(hosts) == _short(self.hosts)  # syslog drops the domain
         return (
             len(self.readings) < _MOST_OUTPUTS
             and (not hosts or not self.hosts or hosts == self.hosts or renamed)
             and self._subjects.isdisjoint(_subjects(reading))
             and not any(_disagree_on_access(reading, other) for other in self.readings)
-            and can_merge([*self.readings, reading])
+            and can_merge([*self.readings, reading], whole=True)
         )
 
 
@@ -90,10 +93,14 @@ def _machines(readings: Sequence[Reading]) -> list[_Machine]:
     near: dict[Hashable, list[_Machine]] = defaultdict(list, {None: machines})
     # Outputs of one kind resume the search where the last stopped, which keeps thousands of them linear.
     tried: Counter[Hashable] = Counter()
-    for reading in readings:
+    partial = by_priority(list(filter(_is_partial, readings)))
+    for reading in (*(each for each in readings if not _is_partial(each)), *partial):
         sort = (_subjects(reading), _tools(reading), len(reading.snapshot.topology.gpus), bool(_hosts(reading)))
-        places = [*filter(None, [_hosts(reading), _uuids(reading)]), reading.file, PurePath(reading.file).parent]
-        for place in (*places, None):
+        names = list(dict.fromkeys(filter(None, [_hosts(reading), _short(_hosts(reading)), _uuids(reading)])))
+        places = [*names, reading.file, PurePath(reading.file).parent]
+        # A kernel log fits any machine, and a guess would blame the wrong one.
+        unnamed = takewhile(lambda place: len(near[place]) < 2, (*places[len(names) :], None))
+        for place in (*names, *unnamed) if _is_state(reading) else (*places, None):
             while (at := tried[place, sort]) < len(near[place]) and not near[place][at].admits(reading):
                 tried[place, sort] += 1
             if at < len(near[place]):
@@ -113,7 +120,7 @@ def _share_descriptions(machines: Sequence[_Machine], readings: Sequence[Reading
     """The only output of its tool that has no figures, such as one `topo -m`, describes every run that it fits."""
     by_tool = defaultdict(list)
     for reading in readings:
-        if not reading.snapshot.measurements and reading.snapshot.topology.gpus:
+        if not reading.snapshot.measurements and reading.snapshot.topology.gpus and not _is_partial(reading):
             by_tool[_tools(reading), _hosts(reading)].append(reading)
     lone: dict[frozenset[str], list[Reading]] = defaultdict(list)
     for (_, hosts), alike in by_tool.items():
@@ -134,8 +141,13 @@ def _without_copies(readings: Sequence[Reading]) -> list[Reading]:
 
 def _has_several_runs(readings: Sequence[Reading]) -> bool:
     measured = [each for each in readings if each.snapshot.measurements]
-    counts = {len(each.snapshot.topology.gpus) for each in readings} - {0}
-    return len(measured) > 1 or len(counts) > 1 or sum(bool(each.snapshot.topology.links) for each in readings) > 1
+    others = [each.snapshot.topology for each in readings if not _is_partial(each)]
+    counts = {_gpu_count(readings), *(len(each.gpus) for each in others)} - {0}
+    return len(measured) > 1 or len(counts) > 1 or sum(bool(each.links) for each in others) > 1
+
+
+def _gpu_count(readings: Sequence[Reading]) -> int:
+    return max(len(each.snapshot.topology.gpus) for each in readings)
 
 
 def _runs_of(readings: Sequence[Reading]) -> Iterator[tuple[Reading, Snapshot]]:
@@ -143,20 +155,22 @@ def _runs_of(readings: Sequence[Reading]) -> Iterator[tuple[Reading, Snapshot]]:
     if not _has_several_runs(readings):
         yield (measured or readings)[0], merge(readings)
         return
-    gpu_count = max(len(each.snapshot.topology.gpus) for each in readings)
-    whole = [each for each in readings if len(each.snapshot.topology.gpus) in (0, gpu_count)]
+    gpu_count = _gpu_count(readings)
+    whole = [each for each in readings if _is_partial(each) or len(each.snapshot.topology.gpus) in (0, gpu_count)]
     runs = [
         (main, merge([each if each is main else _description(each) for each in whole]))
-        if len(main.snapshot.topology.gpus) in (0, gpu_count)
+        if any(main is each for each in whole)
         else (main, main.snapshot)
         for main in measured
     ]
     yield from runs
     # Merging keeps one graph of several, and a fault may show only in another.
-    graphs = [each for each in readings if each.snapshot.topology.links]
+    graphs = [each for each in readings if each.snapshot.topology.links and not _is_partial(each)]
     unused = all(len(snapshot.topology.gpus) < gpu_count for _, snapshot in runs)
     for each in graphs if len(graphs) > 1 or unused else ():
         yield each, replace(_description(each).snapshot, sources=each.snapshot.sources)
+    if unused and (states := list(filter(_is_state, readings))):
+        yield states[0], merge([_description(each) for each in whole])
 
 
 def _description(reading: Reading) -> Reading:
@@ -171,8 +185,23 @@ def _description(reading: Reading) -> Reading:
 def _subjects(reading: Reading) -> frozenset[Hashable]:
     """What one run gives only once: a probe's figures, or one tool's graph."""
     snapshot = reading.snapshot
+    if _is_partial(reading):  # which may be repeated for each GPU or NIC
+        cells = frozenset((cell.probe, cell.series, cell.initiator) for cell in snapshot.measurements)
+        return cells or frozenset(_tools(reading) if snapshot.topology.parts else ())
     graph = _tools(reading) if snapshot.topology.links else ()
     return frozenset([*((cell.probe, cell.series) for cell in snapshot.measurements), *graph])
+
+
+def _is_partial(reading: Reading) -> bool:
+    return reading.kind is ReadingKind.PARTIAL
+
+
+def _is_state(reading: Reading) -> bool:
+    return _is_partial(reading) and not reading.snapshot.measurements
+
+
+def _short(hosts: frozenset[str]) -> frozenset[str]:
+    return frozenset(host.partition(".")[0] if host[:1].isalpha() else host for host in hosts)
 
 
 def _tools(reading: Reading) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from gpuexplorer.drivers.loading import open_cuda, open_nvml
 from gpuexplorer.machines.cuda.conditions import ConditionsRecorder
 from gpuexplorer.machines.discovery.assembly import discover, discover_with_nvml
 from gpuexplorer.machines.discovery.facts import attempt
+from gpuexplorer.machines.discovery.kmsg import Kmsg
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.machine import Identity, Machine
 from gpuexplorer.probes.footprint import footprint_bytes
@@ -80,11 +81,12 @@ def open_local_machine(*, use_gpus: bool = True, nvml_off_reason: str | None = N
     if not use_gpus:
         unasked = UnavailableError("Only the host was asked for.")
         return LocalMachine(discover(unasked, unasked, Sysfs()), unasked)
-    # Both drivers spend their start-up in the kernel, during which NumPy can load.
+    # Both drivers spend their start-up in the kernel, during which NumPy can load and the kernel log be read.
     with ThreadPoolExecutor() as threads:
         opening_cuda = threads.submit(attempt, open_cuda)
+        threads.submit((kmsg := Kmsg(Sysfs().root)).events)
         nvml = UnavailableError(nvml_off_reason) if nvml_off_reason else attempt(open_nvml)
         import_module("numpy")
     cuda = opening_cuda.result()
-    topology, devices = discover_with_nvml(cuda, nvml, Sysfs())
-    return LocalMachine(topology, cuda, ConditionsRecorder(topology, devices, Sysfs()))
+    topology, devices = discover_with_nvml(cuda, nvml, Sysfs(), kmsg)
+    return LocalMachine(topology, cuda, ConditionsRecorder(topology, devices, Sysfs(), kmsg))

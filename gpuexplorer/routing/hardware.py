@@ -8,6 +8,7 @@ from gpuexplorer.core.units import MIB
 from gpuexplorer.routing.hardware_table import GpuSpec, LinkSpec, hardware_table
 
 PCIE_WIDTHS = (1, 2, 4, 8, 16)
+PCIE_GENERATIONS_BY_GT_PER_S = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}
 C2C_LINKS_OF_A_CPU = 10
 GPUS_OF_A_BOARD = 8
 GPUS_OF_A_SMALL_BOARD = 4  # which links every pair directly
@@ -66,6 +67,10 @@ def find_gpu_spec(name: str | None) -> GpuSpec | None:
         if _words(spec.name) <= words and words & _VARIANT_WORDS <= _words(spec.name)
     ]
     return max(fitting, key=lambda spec: len(_words(spec.name)), default=None)
+
+
+def is_mobile(name: str | None) -> bool:
+    return not _words(name or "").isdisjoint({"LAPTOP", "MOBILE"})
 
 
 def family_spec(gpu: Gpu) -> GpuSpec | None:

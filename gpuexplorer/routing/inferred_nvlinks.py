@@ -22,7 +22,8 @@ def states_nvlinks(topology: Topology) -> bool:
     gpu_ids = {gpu.id for gpu in topology.gpus}
     return (
         any(link.kind is LinkKind.NVLINK for link in topology.links)
-        or any(gpu.nvlinks_up is not None for gpu in topology.gpus)
+        or bool(topology.hidden_nvlinks)
+        or {gpu.nvlinks_up for gpu in topology.gpus} - {None} == {0}  # any other count does not say where they lead
         or any(each.a in gpu_ids and each.b in gpu_ids for each in topology.stated_relations)
     )
 

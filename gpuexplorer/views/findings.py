@@ -69,6 +69,7 @@ def _finding(finding: Finding, links: list[int], names: _ChartNames) -> dict[str
     fields = ("code", "severity", "subjects", "title", "evidence", "cause", "confirm")
     return {
         **{field: getattr(finding, field) for field in fields},
+        "next": finding.next_step.words if finding.next_step else "",
         "devices": finding.device_lines,
         "links": links,
         "charts": charts,

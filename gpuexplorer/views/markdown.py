@@ -44,7 +44,11 @@ def markdown_of(view_model: ViewModel) -> str:
 
 
 def _verdict(diagnosis: Diagnosis) -> list[str]:
-    found = [" ".join([f"{each}.", *(f"{line}." for line in each.device_lines), *each.evidence]) for each in diagnosis]
+    found = [
+        " ".join([f"{each}.", *(f"{line}." for line in each.device_lines), *each.evidence])
+        + (f" {each.next_step.words}" if each.next_step else "")
+        for each in diagnosis
+    ]
     found += [f"Needed for a pass: {each}" for each in diagnosis.undecided]
     others = [each.what for each in diagnosis.other_unchecked]
     gaps = [f"Not checked: {'; '.join(others)}."] if others else []

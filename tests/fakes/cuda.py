@@ -38,6 +38,8 @@ class FakeCuda(FakeMemory, FakeStreams):
             "COMPUTE_CAPABILITY_MAJOR": 9,
             "COMPUTE_CAPABILITY_MINOR": 0,
             "CLOCK_RATE": 1_980_000,
+            "GPU_DIRECT_RDMA_SUPPORTED": 1,
+            "DMA_BUF_SUPPORTED": 1,
             "MEMORY_CLOCK_RATE": 2_619_000,
             "GLOBAL_MEMORY_BUS_WIDTH": 5120,
             "L2_CACHE_SIZE": 50 << 20,

@@ -62,6 +62,10 @@ class Fallback(Enum):
 def log_evidence(setup: NcclSetup, expected: Expectation) -> Iterator[str]:
     if setup.nics and len(expected.slowest) > 1:
         yield f"NCCL's log lists {counted(setup.nics, 'NIC')} for a node."
+    yield from settings_evidence(setup)
+
+
+def settings_evidence(setup: NcclSetup) -> Iterator[str]:
     if found := [f"{name}={setup.settings[name]}" for name in _SETTINGS_THAT_SLOW if name in setup.settings]:
         yield f"Its settings include {', '.join(found)}."
 

@@ -72,7 +72,8 @@ def best(
 def shows_links(topology: Topology) -> bool:
     """Whether its links say more than its GPUs' names do. A PCIe tree alone says nothing of an NVLink board."""
     on_boards = all((spec := find_gpu_spec(gpu.name)) and spec.board for gpu in topology.gpus)
-    return bool(topology.links) and (states_nvlinks(topology) or not on_boards)
+    linked = any(topology.is_placed(gpu.id) or topology.nvlinks_wired(gpu.id) for gpu in topology.gpus)
+    return linked and (states_nvlinks(topology) or not on_boards)
 
 
 def has_nic_rates(topology: Topology) -> bool:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from gpuexplorer.analysis.collectives.jobs import Given
 from gpuexplorer.analysis.diagnosis import limits, references
-from gpuexplorer.analysis.diagnosis.codes import CODES
 from gpuexplorer.analysis.diagnosis.collectives import check_collectives, with_known_fault
 from gpuexplorer.analysis.diagnosis.concurrency import collapse_findings
 from gpuexplorer.analysis.diagnosis.context import Context
@@ -16,20 +15,24 @@ from gpuexplorer.analysis.diagnosis.copy_types import copy_type_findings, multic
 from gpuexplorer.analysis.diagnosis.coverage import CoverageItem, coverage, gaps, unmeasured_gpus
 from gpuexplorer.analysis.diagnosis.failures import failure_findings
 from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unchecked
+from gpuexplorer.analysis.diagnosis.health import health_findings, health_gaps
 from gpuexplorer.analysis.diagnosis.inventory import board_findings, nic_findings, shortfalls
+from gpuexplorer.analysis.diagnosis.joining import finding_order, joined
 from gpuexplorer.analysis.diagnosis.judging import Judgement, judge
 from gpuexplorer.analysis.diagnosis.link_rates import link_rate_findings
-from gpuexplorer.analysis.diagnosis.network import check_messages, nic_state_findings
+from gpuexplorer.analysis.diagnosis.network import check_messages
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts, nvlink_findings
 from gpuexplorer.analysis.diagnosis.observations import numa_findings, observations
 from gpuexplorer.analysis.diagnosis.paths import PCIE_PEERS, MeasuredPath, PathKey
 from gpuexplorer.analysis.diagnosis.pcie import pcie_findings
 from gpuexplorer.analysis.diagnosis.peer_access import peer_access_findings
 from gpuexplorer.analysis.diagnosis.peer_paths import acs_findings, slower_than_staging
+from gpuexplorer.analysis.diagnosis.ports import port_findings
 from gpuexplorer.analysis.diagnosis.rates import path_rates, with_rates
 from gpuexplorer.analysis.diagnosis.references import Reference
 from gpuexplorer.analysis.diagnosis.speed import explain, slow_parts
 from gpuexplorer.analysis.diagnosis.state import state_findings
+from gpuexplorer.analysis.diagnosis.xids import xid_findings, xid_gaps
 from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.network import Network
@@ -63,13 +66,15 @@ def check_run(
     libraries = [check(context, given, compared) for check in (check_collectives, check_messages)]
 
     findings = [references.other_machine(context, each) for each in against if each.unlike]
-    findings += _stated_faults(context, paths, alike)
+    findings += [*_stated_faults(context, paths, alike), *port_findings(context, given.any_network)]
+    states = [*health_findings(context), *xid_findings(context)]
     findings = _with_speed(context, paths, judgements, findings)
     findings += copy_type_findings(context, judgements, findings)
     multicasts, link_gbps = multicast_cells(context, judgements)
     findings += multicast_findings(context, multicasts, link_gbps, findings)
     findings += collapse_findings(context, paths.values(), _faulty_parts(findings))
-    findings += [with_known_fault(finding, _faulty_parts(findings)) for each in libraries for finding in each.findings]
+    faulty = _faulty_parts([*findings, *states])
+    findings += [with_known_fault(finding, faulty) for each in libraries for finding in each.findings]
     findings += limits.stall_findings(context, _faulty_parts(findings))
     for reference in alike:
         findings += references.regressions(context, reference, _faulty_parts(findings))
@@ -87,8 +92,14 @@ def check_run(
     items += [(f"Against {reference.name}", None) for reference in alike if reference.compared]
     items += [item for reference in alike for item in reference.coverage]
     doubts = [gap for each in libraries for gap in each.gaps]
-    all_gaps = [*gaps(context, judgements), *doubts, *(gap for reference in alike for gap in reference.gaps)]
-    ranked = _ranked(context, with_rates(findings, judgements, alike))
+    all_gaps = [
+        *gaps(context, judgements),
+        *health_gaps(context),
+        *xid_gaps(context),
+        *doubts,
+        *(gap for reference in alike for gap in reference.gaps),
+    ]
+    ranked = _ranked(context, joined(list(with_rates(findings, judgements, alike)), states))
     unmeasured = unmeasured_gpus(context, judgements)
     rates = chain(path_rates(judgements, alike), *(each.rates for each in libraries))
     return CheckedRun(ranked, len(judged), items, all_gaps, unmeasured, rates, hints, bool(doubts))
@@ -102,7 +113,7 @@ def _stated_faults(context: Context, paths: dict[PathKey, MeasuredPath], against
     findings += () if against else board_findings(context)
     # With a GPU missing, the numbers no longer name the same GPUs.
     topologies = [each.topology for each in against if len(each.topology.gpus) == len(context.gpus)]
-    findings += [*nic_findings(context, topologies), *nic_state_findings(context)]
+    findings += nic_findings(context, topologies)
     counts = {gpu: count for topology in topologies for gpu, count in nvlink_counts(topology).items()}
     unlinked = list(nvlink_findings(context, counts))
     return [*findings, *unlinked, *peer_access_findings(context, paths.values(), topologies, _faulty_parts(unlinked))]
@@ -138,11 +149,6 @@ def _faulty_parts(findings: Iterable[Finding]) -> set[str]:
     return {part for finding in findings if finding.severity is not Severity.INFO for part in finding.subjects}
 
 
-def finding_order(finding: Finding) -> tuple[int, int]:
-    """A sort key: the most severe first, and a cause before its symptoms."""
-    return finding.severity.rank, list(CODES).index(finding.code)
-
-
 def _ranked(context: Context, findings: Iterable[Finding]) -> tuple[Finding, ...]:
     alike = group_values(((finding.severity, finding.code), finding) for finding in findings)
     order = sorted(alike, key=lambda kind: finding_order(alike[kind][0]))
@@ -159,7 +165,8 @@ def _merged(context: Context, alike: list[Finding]) -> Iterator[Finding]:
     yield replace(
         first,
         subjects=subjects,
-        devices=context.identities(subjects),
+        devices=tuple(dict.fromkeys([*context.identities(subjects), *(one for each in alike for one in each.devices)])),
+        joined_codes=tuple(dict.fromkeys(code for each in alike for code in each.joined_codes)),
         title=f"{first.title}; likewise {len(alike) - 1} more",
         evidence=(*first.evidence, *(f"{each.title}." for each in alike[1:8])),
         confirm=context.command(first.code, ()),

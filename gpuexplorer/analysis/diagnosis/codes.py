@@ -6,10 +6,13 @@ subject for nvidia-smi and `{slot}` for lspci, where its bus id is known.
 
 from typing import NamedTuple
 
+from gpuexplorer.analysis.diagnosis.findings import NextStep
+
 
 class Explanation(NamedTuple):
     cause: str
     confirm: str
+    next_step: NextStep | None = None
 
 
 def _query(fields: str) -> str:
@@ -22,6 +25,7 @@ _PROCESSES = "nvidia-smi{gpu} --query-compute-apps=pid,process_name,used_memory 
 _FABRIC = "systemctl status nvidia-fabricmanager; nvidia-smi -q | grep -A 3 Fabric"
 _IOMMU = "sudo dmesg | grep -e DMAR -e IOMMU"
 _XID = "nvidia-smi -L; sudo dmesg | grep Xid"
+_MEMORY = "nvidia-smi{gpu} -q -d ECC,ROW_REMAPPER,PAGE_RETIREMENT"
 _MATRIX = "nvidia-smi topo -m"
 _PORTS = "ibstat | grep -e ^CA -e State -e Rate"
 _NCCL = f"env | grep ^NCCL_; {_MATRIX}; {_PORTS}"
@@ -47,16 +51,60 @@ CODES = {
         "The GPU has joined the fabric, but the fabric reports lost bandwidth, a bad route or a wrong configuration.",
         "nvidia-smi{gpu} -q | grep -A 12 Fabric",
     ),
+    "xid-bus": Explanation(
+        "The GPU lost its PCIe link or its power: a loose card, riser or cable, heat, or a weak power supply.",
+        _XID,
+        NextStep.RESEAT,
+    ),
+    "gpu-init-failed": Explanation(
+        "The driver could not start the GPU: it is hung, badly seated or broken, or the driver does not suit it.",
+        "nvidia-smi -L; sudo dmesg | grep NVRM",
+        NextStep.RESET,
+    ),
+    "memory-failing": Explanation("The GPU has more bad memory than it can work around.", _MEMORY, NextStep.REPLACE),
+    "ecc-errors": Explanation(
+        "Memory returned data that ECC could not correct. Trust no result of the jobs that ran then.",
+        _MEMORY,
+        NextStep.RESET,
+    ),
+    "remap-pending": Explanation(
+        "The GPU found bad memory, and puts a spare in its place only at a reset.", _MEMORY, NextStep.RESET
+    ),
+    "xid-memory": Explanation("Some of the GPU's memory is faulty.", _MEMORY, NextStep.RESET),
+    "xid-nvlink": Explanation(
+        "An NVLink failed, or lost data. Its other end logs errors too, so suspect the GPU that logged first.",
+        "sudo dmesg | grep Xid; nvidia-smi nvlink -e{gpu}",
+        NextStep.RESET,
+    ),
+    "nvlink-errors": Explanation(
+        "A marginal link corrupts packets, which are sent again: a badly seated GPU, bridge or cable.",
+        "nvidia-smi nvlink -e{gpu}",
+        NextStep.RESEAT,
+    ),
+    "nvswitch-error": Explanation(
+        "An NVSwitch port or the link to a GPU failed. All the GPUs and NVSwitches must be reset together.",
+        "sudo dmesg | grep SXid",
+        NextStep.RESET,
+    ),
+    "xid-gpu": Explanation("The GPU or its firmware stopped working properly.", _XID, NextStep.RESET),
+    "reset-required": Explanation(
+        "It follows an error, or a change of the MIG or ECC mode.",
+        "nvidia-smi{gpu} -q | grep -i -e reset -e recovery -e repair",
+        NextStep.RESET,
+    ),
     "gpu-unusable": Explanation("The GPU has fallen off the bus, or the driver or its settings lock it.", _XID),
     "gpu-missing": Explanation("A GPU is lost, or is hidden by CUDA_VISIBLE_DEVICES or a container.", _XID),
     "nic-missing": Explanation(
         "A NIC has fallen off the bus or has no driver, or a container hides it.", "lspci | grep -i -e ether -e infini"
     ),
-    "nic-down": Explanation("Its cable, transceiver or switch port has failed, or the port is disabled.", _PORTS),
+    "nic-down": Explanation(
+        "Its cable, transceiver or switch port has failed, or the port is disabled.", _PORTS, NextStep.RESEAT
+    ),
     "nic-slow": Explanation(
         "The port trained at a lower rate or width, often from a bad cable. NCCL gives each NIC an equal part of the "
         "data, so it slows them all.",
         _PORTS,
+        NextStep.RESEAT,
     ),
     "memory-missing": Explanation(
         "A memory module has failed or was never fitted, or this is a smaller configuration.",
@@ -117,6 +165,11 @@ CODES = {
         "nvidia-smi topo -p2p r",
     ),
     "measurement-failed": Explanation("", _XID),  # its evidence is the error itself
+    "rdma-failed": Explanation(
+        "If the same test works from host memory, GPUDirect RDMA is at fault: nvidia-peermem, ACS or the IOMMU. "
+        "Otherwise suspect the port, its MTU or its GID.",
+        f"lsmod | grep peer; {_PORTS}; sudo lspci -vvv | grep ACSCtl",
+    ),
     "nccl-failed": Explanation(
         "For a hang, suspect ACS, a translating IOMMU, the fabric manager or the network's interface. If "
         "NCCL_P2P_DISABLE=1 cures it, --gpus on pairs shows which link it is. An error may come only of settings, "
@@ -214,6 +267,22 @@ CODES = {
         _PROCESSES,
     ),
     "noisy": Explanation("Something else is using the host or the link. Only larger faults can be seen.", _PROCESSES),
+    "xid-application": Explanation(
+        "This is nearly always a program's own bug. Suspect the GPU only if sound programs fail on it and on no other.",
+        _XID,
+    ),
+    "spare-port": Explanation(
+        "Most machines have ports with no cable. If these should be up, state the network, as in --network 8x400.",
+        _PORTS,
+    ),
+    "small-bar1": Explanation(
+        "A driver that is patched for peer access needs a BAR1 as large as the GPU's memory. Turn on Resizable BAR.",
+        "nvidia-smi{gpu} -q -d MEMORY",
+    ),
+    "no-gpudirect": Explanation(
+        "Data between nodes will pass through host memory. Load nvidia-peermem, or use NVIDIA's open kernel modules.",
+        "lsmod | grep peer; cat /proc/driver/nvidia/version",
+    ),
     "idle-link": Explanation(
         "An idle link saves power, which is no fault.", _query("pcie.link.gen.current,pcie.link.gen.max")
     ),

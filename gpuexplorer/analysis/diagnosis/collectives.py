@@ -44,6 +44,7 @@ def check_collectives(context: Context, given: Given, compared: set[str]) -> Lib
     by_probe = bus_sweeps(context.snapshot)
     checks = LibraryChecks("NCCL's bus bandwidth")
     if not by_probe:
+        checks.findings += _logged_fallback(context, nccl_setup(context.snapshot))
         return checks
     # Algorithm bandwidth and time are the same figures in other units.
     checks.probes |= {name for name, probe in context.probes.items() if probe.tool is Tool.NCCL_TESTS}
@@ -151,6 +152,23 @@ def _fallbacks(
     severity, cells = Severity.WARN if is_fault else Severity.INFO, (each.cell for each in sweeps)
     finding = context.finding("nccl-fallback", severity, [], fallback.title, evidence, cells=cells)
     yield replace(finding, cause=fallback.cause)
+
+
+def _logged_fallback(context: Context, setup: NcclSetup) -> Iterator[Finding]:
+    """From a log without figures. Only NVLinks show that a node's GPUs had a better way than host memory."""
+    gpus = list(context.gpus)
+    if setup.networked and (setup.sockets or setup.gpudirect is False):
+        fallback, severity = Fallback.SOCKETS if setup.sockets else Fallback.NO_GPUDIRECT, Severity.WARN
+    elif setup.shm:
+        linked = len(gpus) > 1 and all(context.routing.over_nvlink(gpus[0], other) for other in gpus[1:])
+        fallback, severity = Fallback.SHM, Severity.WARN if linked else Severity.INFO
+    else:
+        return
+    evidence = [
+        "The log has no figures. To see what this costs, give the output of nccl-tests.",
+        *causes.settings_evidence(setup),
+    ]
+    yield replace(context.finding("nccl-fallback", severity, [], fallback.title, evidence), cause=fallback.cause)
 
 
 def _why_undecided(sweep: JudgedSweep, expected: Expectation) -> Iterator[str]:

@@ -3,16 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import reduce
 
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.comparison import worst_of_repeats
 from gpuexplorer.analysis.diagnosis.codes import CODES
 from gpuexplorer.analysis.diagnosis.findings import DeviceIdentity, Finding, Severity
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import ALL, gpu_end, gpu_index
+from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.health import KernelEvent, worst_health
 from gpuexplorer.core.measurement import Cell
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.formats.graph_merging import filled
 from gpuexplorer.routing.completion import as_built, completed
 from gpuexplorer.routing.inferred_nvlinks import states_nvlinks
 from gpuexplorer.routing.routes import Paths
@@ -29,7 +34,20 @@ class Context:
         self.topology = completed(self.stated)
         self.gpus = {gpu.id: gpu for gpu in self.topology.gpus}
         self.probes = {probe.name: probe for probe in snapshot.probes}
-        self.conditions = {gpu_end(each.gpu): each for each in snapshot.conditions if gpu_end(each.gpu) in self.gpus}
+        recorded = group_values((gpu_end(each.gpu), each) for each in snapshot.conditions)
+        self.conditions = {gpu: reduce(_both, recorded[gpu]) for gpu in self.gpus if gpu in recorded}
+        healths = (
+            (gpu.id, [gpu.health, *(each.health for each in recorded.get(gpu.id, ()))]) for gpu in self.gpus.values()
+        )
+        self.health = {gpu: worst for gpu, readings in healths if (worst := worst_health(readings))}
+        # A run's own events come first: they are newer, and known to be of its GPU even where bus ids repeat.
+        logged = [
+            replace(event, uuid=self.gpus[gpu].uuid)
+            for gpu, conditions in self.conditions.items()
+            for event in conditions.kernel_events or ()
+        ]
+        keys = {event.key for event in logged}
+        self.kernel_events = [*logged, *(each for each in self.stated.kernel_events or () if each.key not in keys)]
         self.under_load = {link.b: link for each in self.conditions.values() for link in each.pcie_path}
         self.nvswitches = [each.id for each in self.topology.bridges if each.kind is BridgeKind.NVSWITCH]
         # A benchmark lists no NIC, and nor does nvidia-smi without an RDMA driver, as in most containers.
@@ -42,6 +60,9 @@ class Context:
         for gpu in self.gpus:
             for hop in self.routing.climb(gpu):
                 self.beneath[hop.src].append(gpu)
+        self._is_excerpt = any("index" in gpu.unknown for gpu in self.gpus.values()) and not any(
+            map(self.is_placed, self.gpus)
+        )
         self.nvlinks_stated = states_nvlinks(self.stated)
 
     def gpu_at(self, end: str) -> Gpu | None:
@@ -57,8 +78,18 @@ class Context:
         return bool(probe and probe.contended) or ALL in (cell.src, cell.dst)
 
     def is_placed(self, gpu: str) -> bool:
-        """Whether the source says where in the PCIe tree a GPU sits."""
-        return bool(self.stated.pcie_ancestors(gpu))
+        return self.stated.is_placed(gpu)
+
+    def part_of(self, event: KernelEvent) -> str | None:
+        """The GPU or NVSwitch that logged it, if that is certain."""
+        parts = self.topology.parts.values()
+        found = [gpu.id for gpu in self.gpus.values() if event.uuid and gpu.uuid == event.uuid] or [
+            part.id
+            for part in parts
+            if getattr(part, "bus_id", None) == event.bus_id
+            if not (isinstance(part, Gpu) and event.uuid and part.uuid and not part.mig)
+        ]
+        return found[0] if len(found) == 1 else None
 
     def has_several_nodes(self, gpu: str) -> bool:
         home = self.topology.parts[self.routing.home(gpu)]
@@ -80,8 +111,10 @@ class Context:
         keys = tuple(dict.fromkeys(cell.key for cell in cells))
         ends = tuple(dict.fromkeys((link.a, link.b) for link in links))
         confirm = self.command(code, parts)
+        if severity is not Severity.INFO and self._is_excerpt and parts and parts[0] in self.gpus:
+            evidence = [*evidence, f"{parts[0]} is only its place in this excerpt, and may not be nvidia-smi's number."]
         about = code, severity, parts, title, tuple(evidence), CODES[code].cause, confirm, keys, ends
-        return Finding(*about, None, self.identities(parts), *rates_gbps)
+        return Finding(*about, None, self.identities(parts), *rates_gbps, CODES[code].next_step)
 
     def identities(self, subjects: Iterable[str]) -> tuple[DeviceIdentity, ...]:
         found = (
@@ -98,3 +131,9 @@ class Context:
         known = bus_id and _BUS_ID.fullmatch(bus_id)
         gpu = f" -i {bus_id}" if known and isinstance(first, Gpu) else ""
         return CODES[code].confirm.format(gpu=gpu, slot=f" -s {bus_id}" if known else "")
+
+
+def _both(earlier: Conditions, later: Conditions) -> Conditions:
+    return replace(
+        filled(later, earlier), pcie_path=later.pcie_path or earlier.pcie_path, unknown=earlier.unknown | later.unknown
+    )

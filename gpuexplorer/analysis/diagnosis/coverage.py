@@ -8,6 +8,7 @@ from gpuexplorer.analysis.diagnosis.findings import Unchecked
 from gpuexplorer.analysis.diagnosis.judging import Judgement
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, PCIE_PEERS, PEERS, CopyMode, PathKind
+from gpuexplorer.core.health import GpuHealth
 from gpuexplorer.core.measurement import Origin, Status
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.probe_info import Ends, ProbeKind, Tool
@@ -27,6 +28,7 @@ _STATE = {
     "throttle_reasons": "Throttling",
     "pcie_replays": "PCIe replays",
 }
+_NO_KERNEL_LOG = "As a rule only root may read it. Run `sudo dmesg > dmesg.txt`, and check that beside the saved run."
 _PEER_STATE = {"iommu": "IOMMU setting", "acs_redirects": "ACS setting"}
 
 
@@ -35,6 +37,7 @@ def coverage(context: Context, judgements: Sequence[Judgement], judged: set[str]
     return [
         *_speeds(context, judgements),
         *_machine(context, judgements),
+        *_health(context),
         *_nccl(context),
         *_leftovers(context, judged),
     ]
@@ -110,13 +113,50 @@ def _machine(context: Context, judgements: Sequence[Judgement]) -> Iterator[Cove
     yield "NVLink count", None if nvlink_counts(context.stated) else "The source lists no NVLinks."
     yield "Peer access", None if context.stated.peerings else "The source does not say which pairs have it."
     kinds = {each.path.kind for each in judgements}
+    if kinds.isdisjoint(PCIE_PEERS) and (
+        any(nic.rdma for nic in context.stated.nics) or not _state_gap(context, "acs_redirects")
+    ):
+        yield _PEER_STATE["acs_redirects"], _state_gap(context, "acs_redirects")
     if not kinds.isdisjoint(PCIE_PEERS):
         yield from ((what, _state_gap(context, field)) for field, what in _PEER_STATE.items())
         yield "Peer copies against staging", None if PathKind.STAGED in kinds else "No staged copy was measured."
     if any(map(context.routing.fabric_port, context.gpus)):
-        yield "Fabric manager", _state_gap(context, "fabric")
+        stated = all(gpu in context.health and context.health[gpu].fabric for gpu in context.gpus)
+        yield "Fabric manager", None if stated else _state_gap(context, "fabric")
     if not kinds.isdisjoint(PEERS):
         yield from _peer_checks(context, [each for each in judgements if each.path.kind in PEERS])
+
+
+def _health(context: Context) -> Iterator[CoverageItem]:
+    """A model has no state but for the faults that it was given."""
+    origins, stated = context.snapshot.origins, context.stated
+    if origins == (Origin.MODELLED,):
+        return
+    recorded = [each.kernel_events is not None for each in context.conditions.values()]
+    has_log = stated.kernel_events is not None or (bool(recorded) and all(recorded))
+    if has_log or context.gpus:
+        yield (
+            "Xids",
+            None if has_log else _NO_KERNEL_LOG if Origin.MEASURED in origins else "Add the output of `sudo dmesg`.",
+        )
+    if any(nic.port_state for nic in stated.nics):
+        yield "RDMA ports", None
+    elif stated.nics and Origin.MEASURED not in origins:
+        yield "RDMA ports", "Add the output of `ibstat`."
+    healths = [context.health.get(gpu, GpuHealth()) for gpu in context.gpus]
+    if healths:
+        read = all(each.ecc_errors is not None for each in healths)
+        unread = (
+            "ECC is off, or the GPU or its driver does not report it."
+            if context.health
+            else "Add the output of `nvidia-smi -q`."
+        )
+        yield "ECC errors", None if read else unread
+    if any(each.remap_pending is not None or each.retirement_pending is not None for each in healths):
+        yield "Remapped memory", None
+    if linked := [gpu.id for gpu in context.gpus.values() if context.topology.nvlinks_up(gpu) and len(healths) > 1]:
+        read = all(gpu in context.health and context.health[gpu].nvlink_errors is not None for gpu in linked)
+        yield "NVLink errors", None if read else "Add the output of `nvidia-smi nvlink -e`."
 
 
 def _peer_checks(context: Context, peers: Sequence[Judgement]) -> Iterator[CoverageItem]:

@@ -8,8 +8,10 @@ from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.causes import Cause
+from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.grouping import grouped
+from gpuexplorer.core.health import GpuHealth
 from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.probe_info import Ends, ProbeKind, Tool
 from gpuexplorer.core.units import counted, listed
@@ -24,6 +26,7 @@ _TITLES = {
     "data-corrupt": "Copies{of} deliver wrong data",
     "p2p-hang": "Running kernels{of} do not see a peer's writes",
     "gpu-exclusive": "Another process has exclusive use{of}",
+    "rdma-failed": "RDMA transfers fail",
     "measurement-failed": "Measurements{of} failed",
 }
 _WRONG_RESULTS = "wrong results"  # of a collective, until it is known whose code they take
@@ -93,7 +96,9 @@ def _severity(causes: Iterable[Cause | None]) -> Severity:
 
 def _code_of(context: Context, cell: Measurement) -> str:
     probe = context.probes[cell.probe]
-    if probe.tool is Tool.NCCL_TESTS and cell.origin is not Origin.IMPORTED:
+    if probe.tool is Tool.PERFTEST:
+        return "rdma-failed"
+    if probe.tool is Tool.NCCL_TESTS and (cell.origin is not Origin.IMPORTED or (cell.cause and not context.gpus)):
         if cell.status is Status.CORRUPT:
             return _WRONG_RESULTS
         if cell.cause in (None, Cause.SOFTWARE, Cause.PROCESS_LOST):
@@ -114,6 +119,9 @@ def _by_faulty_gpu(
     """One faulty GPU fails every experiment that it is in, so all-GPU experiments locate it only as a last resort."""
     plain = [cell for cell in cells if not context.involves_all(cell)]
     shared = [cell for cell in cells if context.involves_all(cell)]
+    if all(context.probes[cell.probe].tool is Tool.PERFTEST for cell in cells):  # whose ends are no GPUs
+        yield (), list(cells)
+        return
     if not (groups := by_faulty_gpu(plain, context.gpus_of, len(context.gpus))):
         yield in_order(gpu for cell in cells for gpu in context.gpus_of(cell)), list(cells)
         return
@@ -123,7 +131,8 @@ def _by_faulty_gpu(
 
 def _fabric_findings(context: Context, cells: Sequence[Measurement]) -> Iterator[Finding]:
     locked = [gpu for gpu in context.gpus.values() if gpu.unusable_cause is Cause.FABRIC_NOT_READY]
-    states = {gpu: each.fabric for gpu, each in context.conditions.items() if each.fabric not in (None, "completed")}
+    readings: list[tuple[str, GpuHealth | Conditions]] = [*context.health.items(), *context.conditions.items()]
+    states = {gpu: each.fabric for gpu, each in readings if each.fabric not in (None, "completed")}
     # NVML says "not started" of some boards that have no fabric to join.
     states = {gpu: state for gpu, state in states.items() if state != "not started" or context.routing.fabric_port(gpu)}
     if not (cells or locked or states):

@@ -31,6 +31,22 @@ class Severity(StrEnum):
         return list(Severity).index(self)
 
 
+class NextStep(StrEnum):
+    RESET = "reset"
+    RESEAT = "reseat"
+    REPLACE = "replace"
+    IGNORE = "ignore"
+
+    @property
+    def words(self) -> str:
+        return {
+            NextStep.RESET: "Reset the GPU once its jobs have ended, or reboot. If it recurs, call the vendor.",
+            NextStep.RESEAT: "Reseat the part and its cables, with the node drained. If it recurs, call the vendor.",
+            NextStep.REPLACE: "Replace the GPU. Its vendor will ask for the file that nvidia-bug-report.sh writes.",
+            NextStep.IGNORE: "Ignore it, unless it keeps coming back.",
+        }[self]
+
+
 class DeviceIdentity(Record, frozen=True, omit_defaults=False):
     """What a vendor needs to find a part."""
 
@@ -82,6 +98,8 @@ class Finding(Record, frozen=True, omit_defaults=False):
     devices: tuple[DeviceIdentity, ...] = ()  # those of its subjects that the source identifies
     measured_gbps: float | None = None  # of its worst figure, if it is about bandwidth
     expected_gbps: float | None = None
+    next_step: NextStep | None = None  # where the evidence decides it
+    joined_codes: tuple[str, ...] = ()  # of the states that it reports as well
 
     @property
     def device_lines(self) -> list[str]:
@@ -132,6 +150,7 @@ class Diagnosis(Sequence[Finding], Displayable):
     runs: tuple[RunVerdict, ...]  # where there were several
     provenance: Provenance
     rates: tuple[Rate, ...] = ()  # only on request, since a rack has thousands
+    figure_origins: tuple[Origin, ...] = ()  # those of `origins` that gave figures
 
     @property
     def verdict(self) -> str:
@@ -149,7 +168,7 @@ class Diagnosis(Sequence[Finding], Displayable):
         counts = Counter(finding.severity for finding in self)
         nouns = {Severity.FAIL: "failure", Severity.WARN: "warning"}
         found = " and ".join(counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity])
-        figures = counted(self.judged_cells, " and ".join(self.origins) + " figure")
+        figures = counted(self.judged_cells, " and ".join(self.figure_origins) + " figure")
         worst = [run.name for run in self.runs if run.verdict == self.verdict != "pass"]
         where = f" of {len(self.runs)} runs" * bool(self.runs) + f"; see {listed(worst)}" * bool(worst)
         if not self.judged_cells:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.phrases import in_order
+from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.parts import Link, LinkKind
 from gpuexplorer.core.units import counted, format_figure, listed
@@ -22,6 +23,7 @@ _FAILING_RATE = 0.6
 def link_rate_findings(context: Context) -> Iterator[Finding]:
     if Origin.MODELLED not in context.snapshot.origins:  # a machine file may choose any rate
         yield from _nvlink_rates(context)
+        yield from _uneven_nvlinks(context)
         yield from _c2c_links(context)
 
 
@@ -46,6 +48,16 @@ def _nvlink_rates(context: Context) -> Iterator[Finding]:
         severity = Severity.FAIL if _each_gbps(link) < _FAILING_RATE * wanted_gbps else Severity.WARN
         title = f"NVLinks of {listed(ids)} run at a low rate"
         yield context.finding("nvlink-slow", severity, ids, title, evidence, links=(each for each, _ in found))
+
+
+def _uneven_nvlinks(context: Context) -> Iterator[Finding]:
+    """From `nvlink -s`, which does not say where a link leads."""
+    rates = {gpu: each.nvlink_wire_gbps for gpu, each in context.health.items() if each.nvlink_wire_gbps}
+    for gpus in grouped(rates, lambda gpu: context.gpus[gpu].name):
+        fastest_gbps = max(max(rates[gpu]) for gpu in gpus)
+        for gpu in (gpu for gpu in gpus if min(rates[gpu]) < _FULL_RATE * fastest_gbps):
+            evidence = [f"The driver reports {min(rates[gpu]):g} GB/s for a link, and {fastest_gbps:g} for others."]
+            yield context.finding("nvlink-slow", Severity.WARN, [gpu], f"NVLinks of {gpu} run at a low rate", evidence)
 
 
 def _each_gbps(link: Link) -> float:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from gpuexplorer.analysis.collectives.jobs import Given
 from gpuexplorer.analysis.diagnosis.collectives import LibraryChecks
 from gpuexplorer.analysis.diagnosis.context import Context
@@ -14,35 +16,21 @@ from gpuexplorer.core.parts import Nic
 from gpuexplorer.core.probe_info import Convention, ProbeKind, Tool
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import Placement
-from gpuexplorer.core.units import BITS_PER_BYTE, MIB, counted, format_bytes, format_figure, listed
-from gpuexplorer.routing.nics import NearestNics, fastest_gbit, is_slow
+from gpuexplorer.core.units import BITS_PER_BYTE, KIB, MIB, counted, format_bytes, format_figure, listed
+from gpuexplorer.routing.nics import NearestNics
 from gpuexplorer.routing.node_rates import nic_limit
 
-_LEAST_OSU_BYTES = MIB  # it keeps 64 messages in flight
+# Tools that do not say where their two ends were, and the size that fills a link with as many messages as each queues.
+_UNPLACED_TOOLS = {Tool.OSU: MIB, Tool.PERFTEST: 64 * KIB}
 _LEAST_BYTES = 16 * MIB
 _HEALTHY, _SLOW, _BROKEN = 0.80, 0.55, 0.15  # of one NIC's rate
 _TIMER_SLACK = 1.1
 _NETWORK = "a node's NICs and their Gbit/s, as in --network 8x400."
+_SLOW_RDMA = (
+    "The NIC's PCIe link may be narrow, or far from the memory. ACS, a slower port at the other end, or too few "
+    "queue pairs (-q) do the same."
+)
 _UNSTAGED = (Protocol.HOST, Protocol.DIRECT_GPU, Protocol.NCCL)
-
-
-def nic_state_findings(context: Context) -> Iterator[Finding]:
-    """Of the NICs that GPUs send through. A spare or a storage port may be down or slower by design."""
-    if not any(nic.down or nic.rate_gbit for nic in context.topology.nics):
-        return
-    rails = NearestNics(context.topology, context.routing).rails(context.gpus.values())
-    usual_gbit = fastest_gbit(rails)
-    for nic in rails:
-        others = [f"The other NICs beside GPUs run at {usual_gbit:g} Gbit/s."] * bool(usual_gbit)
-        if nic.down:
-            yield context.finding("nic-down", Severity.FAIL, [nic.id], f"The port of {_name(nic)} is down", others)
-        elif is_slow(nic, usual_gbit):
-            title = f"{_name(nic)} runs at {nic.rate_gbit:g} Gbit/s, not {usual_gbit:g}"
-            yield context.finding("nic-slow", Severity.WARN, [nic.id], title, others)
-
-
-def _name(nic: Nic) -> str:
-    return f"{nic.id} of {nic.host}" if nic.host else nic.id
 
 
 def check_messages(context: Context, given: Given, compared: set[str]) -> LibraryChecks:
@@ -52,18 +40,18 @@ def check_messages(context: Context, given: Given, compared: set[str]) -> Librar
     doubtful: dict[str, str] = {}
     unplaced: dict[str, str] = {}
     for cell in _best_between_nodes(context):
-        is_osu = context.probes[cell.probe].tool is Tool.OSU
-        if not (nic_gbps := _nic_gbps(context, cell, nearest, Given(network=given.network) if is_osu else given)):
-            unplaced[cell.probe] = f"{'If its ranks were on two nodes, give' if is_osu else 'Give'} {_NETWORK}"
+        is_unplaced = context.probes[cell.probe].tool in _UNPLACED_TOOLS
+        if not (nic_gbps := _nic_gbps(context, cell, nearest, Given(network=given.network) if is_unplaced else given)):
+            unplaced[cell.probe] = f"{'If its ranks were on two nodes, give' if is_unplaced else 'Give'} {_NETWORK}"
             continue
         duplex = context.probes[cell.probe].convention is Convention.DUPLEX_SUMMED
         expected_gbps = nic_limit(nic_gbps).gbps * (2 if duplex else 1)
         share = (gbps := cell.value or 0) / expected_gbps
         figures = f"It gets {format_figure(gbps)} GB/s, and one NIC should give {format_figure(expected_gbps)}."
-        if is_osu and share > _TIMER_SLACK:
+        if is_unplaced and share > _TIMER_SLACK:
             doubtful[cell.probe] = f"{figures} Its ranks shared a node or used several NICs. Run it on two, with one."
         elif _SLOW <= share < _HEALTHY:
-            doubtful[cell.probe] = f"{figures} Some healthy MPIs get as little. Compare with --baseline FILE."
+            doubtful[cell.probe] = f"{figures} Some healthy links get as little. Compare with --baseline FILE."
         else:
             checks.judged.append(cell)
             checks.rates.append(Rate(cell.probe, cell.src, cell.dst, cell.origin, gbps, expected_gbps, "model"))
@@ -78,7 +66,7 @@ def check_messages(context: Context, given: Given, compared: set[str]) -> Librar
 def _best_between_nodes(context: Context) -> Iterator[Measurement]:
     """For each pair and kind of buffer, the best figure of a message that is large enough to fill a link."""
     least_bytes = {
-        name: _LEAST_OSU_BYTES if probe.tool is Tool.OSU else _LEAST_BYTES
+        name: _UNPLACED_TOOLS.get(probe.tool, _LEAST_BYTES)
         for name, probe in context.probes.items()
         if probe.kind is ProbeKind.MESSAGES
         and (probe.exchange is Exchange.STREAM or probe.convention is Convention.DUPLEX_SUMMED)
@@ -87,19 +75,30 @@ def _best_between_nodes(context: Context) -> Iterator[Measurement]:
         cell
         for cell in (context.snapshot.measurements if least_bytes else ())
         if cell.probe in least_bytes and cell.value is not None and (cell.size_bytes or 0) >= least_bytes[cell.probe]
-        if context.probes[cell.probe].tool is Tool.OSU
+        if context.probes[cell.probe].tool in _UNPLACED_TOOLS
         or (cell.placement is Placement.SEVERAL_NODES and cell.protocol in _UNSTAGED)
     )
-    return (max(alike, key=lambda cell: cell.value or 0) for alike in grouped(large, lambda cell: cell.key[:4]))
+    return (
+        max(alike, key=lambda cell: cell.value or 0)
+        for alike in grouped(large, lambda cell: (cell.key[:4], cell.initiator))
+    )
 
 
 def _nic_gbps(context: Context, cell: Measurement, nearest: NearestNics, given: Given) -> float | None:
     """As the user states it; else as the two NICs do; else as the expected machine has it."""
-    nics = (nearest.one(gpu) if (gpu := context.gpu_at(end)) else None for end in (cell.src, cell.dst))
+    nics = [nearest.one(gpu) if (gpu := context.gpu_at(end)) else None for end in (cell.src, cell.dst)]
+    if context.probes[cell.probe].tool is Tool.PERFTEST:
+        nics = [_nic_of(context, cell)]
+    elif context.probes[cell.probe].tool is Tool.OSU:  # whose ranks may have shared a node
+        nics = [None]
     own_gbit = min(nic.rate_gbit or 0 if nic else 0 for nic in nics)
     if own_gbit and not given.network:
         return own_gbit / BITS_PER_BYTE
     return network.nic_gbps if (network := given.any_network) else None
+
+
+def _nic_of(context: Context, cell: Measurement) -> Nic | None:
+    return next((nic for nic in context.topology.nics if cell.initiator in (nic.id, nic.device or nic.id)), None)
 
 
 def _slow(context: Context, slow: Sequence[tuple[float, Measurement, float]]) -> Finding:
@@ -117,7 +116,8 @@ def _slow(context: Context, slow: Sequence[tuple[float, Measurement, float]]) ->
         )
     in_all = set.intersection(*({cell.src, cell.dst} for cell in cells))
     subjects = [gpu.id for end in in_all if (gpu := context.gpu_at(end))] if len(in_all) == 1 else []
-    return context.finding(
+    subjects += [nic.id for _, cell, _ in slow if (nic := _nic_of(context, cell))]
+    finding = context.finding(
         "network-slow",
         Severity.FAIL if share < _BROKEN else Severity.WARN,
         subjects,
@@ -126,3 +126,4 @@ def _slow(context: Context, slow: Sequence[tuple[float, Measurement, float]]) ->
         cells=cells,
         rates_gbps=(worst.value, expected_gbps),
     )
+    return replace(finding, cause=_SLOW_RDMA) if context.probes[worst.probe].tool is Tool.PERFTEST else finding

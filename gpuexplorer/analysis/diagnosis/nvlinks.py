@@ -65,7 +65,11 @@ def _expected_counts(
     wired = spec.nvlinks if spec and spec.board else 0
     # A superchip on its own, like one GPU of a board in a virtual machine, has nothing to link to.
     on_board = spec and alike >= (_GPUS_OF_A_BOARD if spec.c2c_links else 2)
-    if context.routing.fabric_port(gpu.id) or (on_board and (up == 0 or (gpu.nvlinks_down and not context.in_vm))):
+    # Part of a mesh in a virtual machine has links down by design, and `nvlink -s` does not say that it is in one.
+    may_be_part = spec and spec.board == "mesh" and alike <= _GPUS_OF_A_BOARD and gpu.virtualisation is None
+    has_links_down = gpu.nvlinks_down and not (context.in_vm or may_be_part)
+    alone_but_linked = spec and spec.board != "mesh" and up and has_links_down
+    if context.routing.fabric_port(gpu.id) or alone_but_linked or (on_board and (up == 0 or has_links_down)):
         yield wired, f"Every {gpu.name} is wired with {wired}."
     if up or not spec or spec.board:
         yield (usual if up or _is_one_board(context, usual) else 0), f"The other GPUs have {usual}."

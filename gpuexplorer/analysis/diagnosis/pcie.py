@@ -10,7 +10,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.paths import MeasuredPath, PathKind
 from gpuexplorer.core.parts import Link, LinkKind
 from gpuexplorer.core.units import format_figure, listed
-from gpuexplorer.routing.hardware import family_spec, link_gbps
+from gpuexplorer.routing.hardware import family_spec, is_mobile, link_gbps
 
 _SPLIT_SLOT_WIDTH = 8
 _NARROW_UPSTREAM = 0.6  # of the GPU's own link
@@ -79,14 +79,15 @@ def _narrow(context: Context, link: Link, best_width: int, links: Mapping[str, L
     severity = Severity.FAIL if link.width / best_width < _HALF else Severity.WARN
     if _is_split_slot(context, link, links):
         severity = Severity.INFO
-        evidence.append("Every GPU has the same, as where a board splits its lanes among its slots.")
+        evidence.append("Every GPU has the same, as in a laptop, or where a board splits its lanes among its slots.")
     title = f"The PCIe link of {link.b} runs at x{link.width}, not x{best_width}"
     return context.finding("pcie-width", severity, [link.b, *context.beneath[link.b]], title, evidence, links=[link])
 
 
 def _is_split_slot(context: Context, link: Link, links: Mapping[str, Link]) -> bool:
     gpu = context.gpus.get(link.b)
-    if gpu is None or len(context.gpus) < 2 or ((spec := family_spec(gpu)) and spec.board):
+    may_be_alone = context.in_vm or bool(gpu and is_mobile(gpu.name))
+    if gpu is None or (len(context.gpus) < 2 and not may_be_alone) or ((spec := family_spec(gpu)) and spec.board):
         return False
     return all(other in links and links[other].width == _SPLIT_SLOT_WIDTH for other in context.gpus)
 

@@ -10,6 +10,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.paths import PCIE_PEERS, CopyMode, MeasuredPath, PathKey, PathKind
 from gpuexplorer.analysis.phrases import in_order
 from gpuexplorer.core.units import counted, format_figure, listed
+from gpuexplorer.routing.hardware import find_gpu_spec
 
 _STAGING_WINS = 0.8  # both directions together
 _STAGING_WINS_ONE_WAY = 0.6
@@ -88,6 +89,7 @@ def acs_findings(context: Context, paths: Mapping[PathKey, MeasuredPath], known_
             cells=(each.cell for path, _ in found for each in path.figures),
             links=[link for link in context.topology.links_of(switch or "") if link.b == switch],
         )
+    yield from _redirected_rdma(context, {gpu for found in signs.values() for path, _ in found for gpu in path.gpus})
 
 
 def _sign(path: MeasuredPath, farther_gbps: Sequence[float]) -> str | None:
@@ -108,12 +110,36 @@ def _redirecting_ports(context: Context) -> Iterator[tuple[MeasuredPath, tuple[s
     for gpu, conditions in context.conditions.items():
         top = [hop.dst for hop in context.routing.climb(gpu) if context.routing.is_pcie_switch(hop.dst)][-1:]
         for other in context.beneath[top[0]] if top and conditions.acs_redirects else ():
-            if other != gpu and is_pcie_peer(context, gpu, other):
+            if other != gpu and _may_be_pcie_peer(context, gpu, other):
                 path = MeasuredPath(
                     gpu, other, PathKind.SWITCH, context.routing.direct(gpu, other) or (), None, (gpu, other)
                 )
                 yield path, conditions.acs_redirects or ()
                 break
+
+
+def _may_be_pcie_peer(context: Context, a: str, b: str) -> bool:
+    """lspci does not say who has peer access, so there the GPUs' model decides."""
+    if context.topology.can_access(context.gpus[a].index, context.gpus[b].index) is not None:
+        return is_pcie_peer(context, a, b)
+    spec = find_gpu_spec(context.gpus[a].name)
+    return (not spec or spec.pcie_peers) and not context.routing.over_nvlink(a, b)
+
+
+def _redirected_rdma(context: Context, known_faulty: set[str]) -> Iterator[Finding]:
+    """GPUDirect RDMA is peer traffic too, between a GPU and the NIC under its switch."""
+    ancestors = context.topology.pcie_ancestors
+    beside_nics = {part for nic in context.stated.nics if nic.rdma and not nic.down for part in ancestors(nic.id)}
+    ports = {
+        gpu: each.acs_redirects
+        for gpu, each in context.conditions.items()
+        if each.acs_redirects and gpu not in known_faulty
+        if any(context.routing.is_pcie_switch(part) and part in beside_nics for part in ancestors(gpu))
+    }
+    if ports:
+        title = f"ACS routes the traffic between {listed(ports)} and the NICs through the CPU"
+        evidence = [f"ACS redirects requests at {listed(in_order(port for each in ports.values() for port in each))}."]
+        yield context.finding("acs-redirect", Severity.INFO if context.in_vm else Severity.WARN, ports, title, evidence)
 
 
 def is_pcie_peer(context: Context, a: str, b: str) -> bool:

@@ -17,11 +17,14 @@ _REPLAYS_A_TEST = 80
 
 def state_findings(context: Context) -> Iterator[Finding]:
     # Not `context.conditions`, which has one for each GPU: a file of merged runs may hold several.
+    throttled = set()
     for gpu, conditions in ((gpu_end(each.gpu), each) for each in context.snapshot.conditions):
         if gpu not in context.gpus:
             continue
         yield from _busy(context, gpu, conditions)
-        if reasons := [reason for reason in conditions.throttle_reasons or () if reason in _HARMFUL_THROTTLES]:
+        reasons = [reason for reason in conditions.throttle_reasons or () if reason in _HARMFUL_THROTTLES]
+        if reasons and gpu not in throttled:
+            throttled.add(gpu)
             lowest, best = conditions.sm_clock_mhz, context.gpus[gpu].sm_clock_mhz
             clocks = [f"Its clock fell to {lowest} MHz of {best}."] if lowest and best else []
             evidence = [f"The driver reported: {listed(reasons)}.", *clocks]

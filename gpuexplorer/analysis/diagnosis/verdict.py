@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.comparison import as_snapshot
-from gpuexplorer.analysis.diagnosis.checks import CheckedRun, check_run, finding_order
+from gpuexplorer.analysis.diagnosis.checks import CheckedRun, check_run
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.coverage import CoverageItem
 from gpuexplorer.analysis.diagnosis.findings import (
@@ -22,6 +22,7 @@ from gpuexplorer.analysis.diagnosis.findings import (
     Unchecked,
     verdict_of,
 )
+from gpuexplorer.analysis.diagnosis.joining import finding_order
 from gpuexplorer.analysis.diagnosis.paths import measured_paths
 from gpuexplorer.analysis.diagnosis.references import Baseline, Expected, Reference, References
 from gpuexplorer.analysis.phrases import in_order
@@ -95,6 +96,7 @@ def _diagnosis(
     done, not_done = _coverage(machines)
     rates = (replace(rate, run=each.run.name if several else None) for each in checked for rate in each.result.rates)
     origins = {origin for run in runs for origin in run.snapshot.origins}
+    figure_origins = {cell.origin for run in runs for cell in run.snapshot.measurements}
     return Diagnosis(
         findings=tuple(sorted(_with_notes_once(findings), key=finding_order)),
         checked=tuple(done),
@@ -106,6 +108,7 @@ def _diagnosis(
         runs=tuple(verdicts) if len(verdicts) > 1 else (),
         provenance=_provenance([run.snapshot for run in runs]),
         rates=tuple(rates) if with_rates else (),
+        figure_origins=tuple(origin for origin in Origin if origin in figure_origins),
     )
 
 
@@ -174,7 +177,19 @@ def _named(gap: Unchecked, name: str) -> Unchecked:
 def _distinct_findings(machine: Sequence[_Checked]) -> Iterator[Finding]:
     """Merge the same fault from several runs of one machine. The most severe is kept, and names its run."""
     found = [(finding, each.run.name) for each in machine for finding in each.result.findings]
-    for alike in grouped(found, lambda pair: (pair[0].code, pair[0].subjects)):
+    told = {
+        (code, part)
+        for finding, _ in found
+        for code in finding.joined_codes
+        if code != finding.code
+        for part in finding.subjects
+    }
+    found = [
+        (each, name)
+        for each, name in found
+        if each.cells or not each.subjects or any((each.code, part) not in told for part in each.subjects)
+    ]
+    for alike in grouped(found, lambda pair: (pair[0].code, pair[0].subjects or pair[0].devices)):
         finding, name = min(alike, key=lambda pair: (pair[0].severity.rank, -len(pair[0].cells)))
         yield replace(finding, title=f"{name}: {finding.title}", run=name)
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import permutations
 
+from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.parts import Gpu, Peering
@@ -14,7 +15,7 @@ from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import MIB
 from gpuexplorer.formats.number_table import Rows, missing_cells
 from gpuexplorer.formats.nvbandwidth.testcases import Testcase, Version, find_testcase
-from gpuexplorer.formats.reading import bus_id, check_gpu_count, imported, quoted, with_cause
+from gpuexplorer.formats.reading import check_gpu_count, imported, quoted, with_cause
 from gpuexplorer.probes.probe import Shape
 
 CHASE_BYTES = 2 * MIB

@@ -37,7 +37,7 @@ class _Rebuilder:
         self._placeholders: dict[str, dict[str, str]] = defaultdict(dict)
         self._taken = set(snapshot.topology.parts)
         rules: dict[str, Callable[[str], str | None]] = {
-            **{field: partial(_shaped, field) for field in (*_SHAPED, "throttle_reasons", "driver_code")},
+            **{field: partial(_shaped, field) for field in (*_SHAPED, "throttle_reasons", "driver_code", "chip")},
             **dict.fromkeys(("uuid", "serial", "settings"), lambda _: None),
             **dict.fromkeys(
                 ("version", "driver_version", "cuda_version", "compute_capability"), partial(_shaped, "version")

@@ -14,11 +14,16 @@ from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import HIDDEN_GPU_REASON
 from gpuexplorer.engine.outcomes import NOT_TRIED
 from gpuexplorer.engine.run import UNFINISHED
-from gpuexplorer.formats import nccl_tests, osu
+from gpuexplorer.formats import bandwidth_test, nccl_tests, osu, perftest, simple_p2p
+from gpuexplorer.formats.lspci.reader import NO_RESPONSE
 from gpuexplorer.formats.nccl_rows import DATA_TYPES
 from gpuexplorer.formats.nvbandwidth.results import SKIPPED, WAIVED
 from gpuexplorer.formats.nvbandwidth.testcases import find_testcase
 from gpuexplorer.formats.p2p_test_probes import P2pTest
+from gpuexplorer.formats.reading import UNNUMBERED
+from gpuexplorer.formats.smi.gpu_fields import FRAGMENT, NO_ANSWERS
+from gpuexplorer.formats.smi.summary import NO_HANDLE
+from gpuexplorer.machines.discovery.sysfs import ACS_NEEDS_ROOT
 from gpuexplorer.machines.nccl.timing import NONE_FINISHED, OTHERS_FINISHED, STARTED_EARLY
 from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE
 from gpuexplorer.probes.lookup import PROBES
@@ -57,7 +62,8 @@ _CPU_WORD = (
 SHAPES = {
     name: re.compile(pattern)
     for name, pattern in {
-        "part": rf"{_END}|(?:root|switch|nvswitch|NIC|nic|eth|ib|mlx[45]_(?:bond_)?)[0-9]{{1,4}}(?:#[0-9]{{1,4}})?",
+        "part": rf"{_END}|(?:root|switch|nvswitch|NIC|nic|eth|ib|mlx[45]_(?:bond_|ib|an)?)"
+        rf"[0-9]{{1,4}}(?:#[0-9]{{1,4}})?",
         "bus_id": r"[0-9a-f]{4,8}:[0-9a-f]{2}(?::[0-9a-f]{2}\.[0-7])?",
         "cpus": _CPU_LIST,
         "cpu_model": rf"(?:(?:{_CPU_WORD})(?: +|$))+",
@@ -72,9 +78,11 @@ SHAPES = {
         "engine": "|".join([*Engine, *Protocol, "mpi", "le_tma"]),
         "series": rf"(?:(?:{_SERIES_WORD})(?:, (?=.)|$))*",
         "driver_code": DRIVER_CODE.pattern,
+        "chip": "MT[0-9]{4,5}",
         "unit": "GB/s|ns|cycles",
         "tool": "(?:gpuexplorer(?:, as nvbandwidth JSON)?|nvbandwidth|p2pBandwidthLatencyTest|nccl-tests|OSU"
-        f"|nvidia-smi topo -(?:m|p2p)|NCCL topology XML|hwloc XML)(?: v?{_VERSION})?",
+        "|lspci|kernel log|ibstat|ibv_devinfo|perftest|simpleP2P|bandwidthTest|NCCL's log"
+        f"|nvidia-smi(?: topo -(?:m|p2p)| nvlink -[es]| -q|'s errors)?|NCCL topology XML|hwloc XML)(?: v?{_VERSION})?",
         "created": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\+00:00",
         "option": "preset|quick|full|statistic|median|mean|size_bytes|samples|loops|gpus",
     }.items()
@@ -115,7 +123,8 @@ _PLAIN_SENTENCES = (
     "This GPU is in no NVSwitch fabric.",
     "This is a virtual machine, so its PCIe tree and NUMA nodes may not be the real ones.",
     "No peer access, so this copy went through host memory.",
-    "Only root may read a port's ACS settings.",
+    *(sentence for text in (ACS_NEEDS_ROOT, FRAGMENT) for sentence in _SENTENCE_END.split(text)),
+    *(NO_ANSWERS, NO_HANDLE, NO_RESPONSE, simple_p2p.WRONG_VALUES, *UNNUMBERED.values()),
     "Measured again for longer.",
     "GPUs are numbered by rank.",
 )
@@ -182,5 +191,12 @@ def known_probe(name: str) -> ProbeInfo | None:
             return info if (info := transfer_list_probe(name).info).name == name else None
     stem = name.partition("_before_")[0]
     testcases = (find_testcase(stem, (0, 6), one_matrix=old) for old in (False, True))
-    others = (*(each.info for each in testcases if each), *P2pTest.all_probes(), *osu.PROBES.values())
+    others = (
+        *(each.info for each in testcases if each),
+        *P2pTest.all_probes(),
+        *osu.PROBES.values(),
+        *perftest.PROBES.values(),
+        *bandwidth_test.PROBES,
+        simple_p2p.PROBE,
+    )
     return next((info for info in (*others, *nccl_tests.all_probes()) if info.name == name), None)

@@ -6,10 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.health import NvlinkErrors
 from gpuexplorer.core.parts import Gpu, Link, LinkKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.errors import UnavailableError
 from gpuexplorer.machines.discovery.facts import Facts, answer_or_none
+from gpuexplorer.machines.discovery.health import read_health
+from gpuexplorer.machines.discovery.kmsg import Kmsg
 from gpuexplorer.machines.discovery.links import reread_pcie_link
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 
@@ -22,10 +25,14 @@ _NVML_FIELDS = ("sm_clock_mhz", "throttle_reasons", "pcie_replays", "other_proce
 
 
 class ConditionsRecorder:
-    def __init__(self, topology: Topology, devices: "Mapping[int, NvmlDevice]", sysfs: Sysfs) -> None:
+    def __init__(
+        self, topology: Topology, devices: "Mapping[int, NvmlDevice]", sysfs: Sysfs, kmsg: Kmsg | None = None
+    ) -> None:
         self._topology, self._devices, self._sysfs = topology, devices, sysfs
         self._facts: dict[int, Facts] = {}
         self._replays_before: dict[int, int | None] = {}
+        self._nvlink_errors_before: dict[int, tuple[NvlinkErrors, ...] | None] = {}
+        self._kmsg = kmsg or Kmsg(sysfs.root)
         self._last_load_s = -SETTLE_S
 
     def before_load(self, gpu: Gpu, *, has_context: bool) -> None:
@@ -38,6 +45,7 @@ class ConditionsRecorder:
             facts.unknown |= dict.fromkeys(_NVML_FIELDS, "NVML does not list this GPU.")
             return
         self._replays_before[gpu.index] = answer_or_none(device.pcie_replays)
+        self._nvlink_errors_before[gpu.index] = answer_or_none(device.nvlink_errors)
         facts.ask("fabric", device.fabric)
         # Counted, because in a container NVML's process ids are not ours.
         others = facts.ask("other_processes", lambda: max(device.compute_processes() - has_context, 0))
@@ -58,9 +66,16 @@ class ConditionsRecorder:
                 facts.known["throttle_reasons"] = tuple(dict.fromkeys([*earlier.get("throttle_reasons", ()), *reasons]))
 
     def end_run(self) -> tuple[Conditions, ...]:
+        events = self._kmsg.events() if self._facts else None
         for index, facts in self._facts.items():
+            gpu = self._topology.gpu(index)
+            if events is not None:
+                facts.known["kernel_events"] = tuple(event for event in events if event.bus_id == gpu.bus_id)
             if index in self._devices:
                 facts.ask("pcie_replays", partial(self._new_replays, index))
+                health = read_health(self._devices[index])
+                facts.known["health"] = None if health == gpu.health else health
+                facts.known["nvlink_errors"] = _growth(self._nvlink_errors_before[index], health.nvlink_errors)
         finished, self._facts, self._last_load_s = self._facts, {}, time.monotonic()
         return tuple(Conditions(index, unknown=each.unknown, **each.known) for index, each in sorted(finished.items()))
 
@@ -80,3 +95,19 @@ class ConditionsRecorder:
             for link in topology.links_of(part)
             if link.kind is LinkKind.PCIE and link.b == part
         )
+
+
+def _growth(
+    before: tuple[NvlinkErrors, ...] | None, after: tuple[NvlinkErrors, ...] | None
+) -> tuple[NvlinkErrors, ...] | None:
+    if before is None or after is None:
+        return None
+    earlier = {each.link: each.counts for each in before}
+    grown = (
+        NvlinkErrors(
+            each.link,
+            *(max(now - then, 0) for now, then in zip(each.counts, earlier.get(each.link, (0, 0, 0)), strict=True)),
+        )
+        for each in after
+    )
+    return tuple(each for each in grown if any(each.counts))

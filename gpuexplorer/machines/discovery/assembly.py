@@ -5,11 +5,14 @@ import platform
 from itertools import permutations
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gpuexplorer.core.parts import Peering
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.errors import UnavailableError
 from gpuexplorer.machines.discovery.facts import answer_or_none, attempt
 from gpuexplorer.machines.discovery.gpus import FoundGpu, GpuFinder
+from gpuexplorer.machines.discovery.kmsg import Kmsg, own_events
 from gpuexplorer.machines.discovery.links import LinkFinder
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 
@@ -24,7 +27,7 @@ def discover(cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", s
 
 
 def discover_with_nvml(
-    cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", sysfs: Sysfs
+    cuda: "Cuda | UnavailableError", nvml: "Nvml | UnavailableError", sysfs: Sysfs, kmsg: Kmsg | None = None
 ) -> "tuple[Topology, dict[int, NvmlDevice]]":
     """The topology, and NVML's device for each of its GPUs that has one."""
     host = platform.node()
@@ -48,6 +51,8 @@ def discover_with_nvml(
         gpus_hidden=gpus_hidden,
         hidden_nvlinks=tuple(wiring.hidden_nvlinks),
     )
+    if kmsg and (events := kmsg.events()) is not None:
+        topology = replace(topology, kernel_events=own_events(events, topology))
     return topology, {each.gpu.index: each.nvml for each in found if each.nvml}
 
 

@@ -8,10 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuexplorer.core.causes import Cause
-from gpuexplorer.core.parts import Gpu, NumaNode
+from gpuexplorer.core.parts import Gpu, GpuDirect, NumaNode
 from gpuexplorer.core.units import counted
 from gpuexplorer.drivers.errors import NoPermissionError, UnavailableError
 from gpuexplorer.machines.discovery.facts import Facts, answer_or_none, attempt
+from gpuexplorer.machines.discovery.health import read_health
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from gpuexplorer.drivers.nvml import NvLink, Nvml, NvmlDevice
 
 _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
-_NVML_FIELDS = ("serial", "mig", "virtualisation", "nvlinks_up", "nvlinks_down", "c2c")
+_NVML_FIELDS = ("serial", "mig", "virtualisation", "nvlinks_up", "nvlinks_down", "c2c", "bar1_bytes", "health")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class GpuFinder:
         if not isinstance(self.cuda, UnavailableError):
             for index, gpu in enumerate(self.cuda.devices):
                 facts = _cuda_facts(gpu)
+                facts.ask("gpudirect", partial(self._gpudirect, gpu))
                 found.append(self._describe(index, facts, self._match(facts, devices)))
         mig = any(not isinstance(each, UnavailableError) and answer_or_none(each.mig) for each in devices)
         reasons: Counter[str] = Counter()
@@ -73,6 +75,13 @@ class GpuFinder:
     @property
     def _cuda_cause(self) -> Cause | None:
         return self.cuda.cause if isinstance(self.cuda, UnavailableError) else None
+
+    def _gpudirect(self, gpu: "Device") -> GpuDirect:
+        if not gpu.attribute("GPU_DIRECT_RDMA_SUPPORTED"):
+            return GpuDirect.UNSUPPORTED
+        if self.sysfs.has_module("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"):
+            return GpuDirect.PEERMEM
+        return GpuDirect.DMA_BUF if gpu.attribute("DMA_BUF_SUPPORTED") else GpuDirect.NO_MODULE
 
     def _may_hide(self, listed: int) -> bool | None:
         """NVML lists none of the GPUs that a cgroup or a container keeps from a job."""
@@ -165,6 +174,8 @@ def _ask_nvml(facts: Facts, device: "NvmlDevice") -> "list[NvLink]":
     facts.ask("mig", device.mig)
     facts.ask("virtualisation", device.virtualisation)
     facts.ask("c2c", lambda: device.c2c_links() > 0)
+    facts.ask("bar1_bytes", device.bar1_bytes)
+    facts.known["health"] = read_health(device)
     nvlinks = attempt(device.nvlinks)
     if isinstance(nvlinks, UnavailableError):
         facts.unknown |= dict.fromkeys(("nvlinks_up", "nvlinks_down"), str(nvlinks))

@@ -8,12 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
-from gpuexplorer.core.parts import Nic, NumaNode
+from gpuexplorer.core.parts import Nic, NumaNode, PortState
 from gpuexplorer.core.units import KIB
 from gpuexplorer.drivers.errors import UnavailableError
+from gpuexplorer.routing.hardware import PCIE_GENERATIONS_BY_GT_PER_S
 
-_GENERATION_BY_GT_PER_S = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
+ACS_NEEDS_ROOT = (
+    "Only root may read a port's ACS settings. Run `sudo lspci -vvv > lspci.txt`, and check that beside the saved run."
+)
+
 _BUS_ID = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 _NETWORK_CLASS = "0x02"
@@ -48,8 +53,28 @@ class Sysfs:
             is_virtual_function = (folder / "physfn").exists()
             if self._read(folder / "class").startswith(_NETWORK_CLASS) and not is_virtual_function:
                 names = [path.name for glob in ("infiniband/*", "net/*", "virtio*/net/*") for path in folder.glob(glob)]
-                nics.append(Nic(next(iter(names), folder.name), bus_id=folder.name, host=host))
+                nic = Nic(next(iter(names), folder.name), bus_id=folder.name, host=host)
+                ports = (self._with_port(nic, port) for port in sorted(folder.glob(f"infiniband/{nic.id}/ports/*")))
+                nics.append(min(ports, key=lambda each: bool(each.down), default=nic))
         return nics
+
+    def _with_port(self, nic: Nic, port: Path) -> Nic:
+        if not (logical := self._read(port / "state")):
+            return nic
+        state = PortState.of(logical, self._read(port / "phys_state"))
+        rate = re.match(r"[0-9]+(\.[0-9]+)?", self._read(port / "rate"))
+        return replace(
+            nic,
+            rdma=True,
+            port_state=state,
+            down=state is not PortState.ACTIVE,
+            rate_gbit=float(rate[0]) or None if rate and state is PortState.ACTIVE else None,
+            infiniband=self._read(port / "link_layer") == "InfiniBand",
+            chip=self._read(port.parents[1] / "hca_type") or None,
+        )
+
+    def has_module(self, *names: str) -> bool:
+        return any((self.root / "sys/module" / name).exists() for name in names)
 
     def pci_path(self, bus_id: str) -> tuple[str, list[str]] | None:
         """The root above a device, and the ports from there down to the device itself."""
@@ -63,7 +88,7 @@ class Sysfs:
     def link_generation(self, bus_id: str, which: str) -> int | None:
         """`which` is `current` or `max`."""
         speed = re.match(r"\d+(\.\d+)?", self._read(self._device(bus_id) / f"{which}_link_speed"))
-        return _GENERATION_BY_GT_PER_S.get(float(speed[0])) if speed else None
+        return PCIE_GENERATIONS_BY_GT_PER_S.get(speed[0].removesuffix(".0")) if speed else None
 
     def link_width(self, bus_id: str, which: str) -> int | None:
         width = self._number(self._device(bus_id) / f"{which}_link_width")
@@ -90,7 +115,7 @@ class Sysfs:
         with suppress(OSError):
             config = (self._device(bus_id) / "config").read_bytes()
         if len(config) <= _EXTENDED_CAPABILITIES:
-            raise UnavailableError("Only root may read a port's ACS settings.")
+            raise UnavailableError(ACS_NEEDS_ROOT)
         offset, seen = _EXTENDED_CAPABILITIES, set()
         while _EXTENDED_CAPABILITIES <= offset <= len(config) - 8 and offset not in seen:
             seen.add(offset)

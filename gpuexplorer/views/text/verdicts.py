@@ -102,6 +102,8 @@ def _finding_lines(finding: Finding, *, brief: bool) -> Iterator[RenderableType]
     yield from map(_indented, [*finding.device_lines, *finding.evidence])
     if finding.cause:
         yield _indented(f"Why: {finding.cause}")
+    if finding.next_step:
+        yield _indented(f"Next: {finding.next_step.words}")
     yield from (_indented("Confirm:"), ShellCommand(finding.confirm, _INDENT + 2))
 
 
