@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 
 from gpuexplorer.analysis.diagnosis import diagnose
-from gpuexplorer.model.faults import possible_faults
+from gpuexplorer.model.faults import FAULTS, possible_faults
 from gpuexplorer.model.opening import model_names
 from tools.fault_trials import RACK_PROBES, alarms, as_imported, modelled, names_first, noisy
 
@@ -34,6 +34,8 @@ def main() -> int:
                 false_alarms += 1
                 print(f"{name}, seed {seed}: {found[0]}")
         for seed, fault in enumerate(possible_faults(healthy.topology)[:: arguments.every if probes else 1]):
+            if arguments.figures_only and not FAULTS[fault.kind].changes_figures:
+                continue
             snapshot = noisy(modelled(name, *probes, faults=[fault]), random.Random(seed))
             found = alarms(diagnose(as_imported(snapshot, healthy) if arguments.figures_only else snapshot))
             tried[fault.kind] += 1

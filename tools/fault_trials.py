@@ -37,7 +37,11 @@ def as_imported(snapshot, good):
         replace(each, unusable=own.unusable)
         for each, own in zip(good.topology.gpus, snapshot.topology.gpus, strict=True)
     )
-    return replace(snapshot, topology=replace(snapshot.topology, links=good.topology.links, gpus=gpus), conditions=())
+    return replace(
+        snapshot,
+        topology=replace(snapshot.topology, links=good.topology.links, gpus=gpus, kernel_events=None),
+        conditions=(),
+    )
 
 
 def alarms(diagnosis):

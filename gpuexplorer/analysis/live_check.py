@@ -31,6 +31,12 @@ _ALL_REDUCE = "nccl_all_reduce_busbw"
 _ALL_REDUCE_BYTES = 64 * MIB  # one of `quick`'s sizes: enough to show a hang, wrong sums or a collapse
 
 
+class NoGpuError(ExplorerError):
+    def __init__(self, connection: Connection) -> None:
+        self.reason = connection.no_gpu_reason or "This machine has no GPU."
+        super().__init__(f"{self.reason} So there is nothing to measure: give files, or a model with --machine.")
+
+
 def measure_for_check(
     connection: Connection,
     references: References,
@@ -40,16 +46,15 @@ def measure_for_check(
 ) -> Snapshot:
     """An interrupt returns what is finished. A fault that the driver reports is not measured again."""
     if not connection.topology.gpus or connection.no_gpu_cause is Cause.SOFTWARE:
-        raise ExplorerError(
-            f"{connection.no_gpu_reason or 'This machine has no GPU.'} So there is nothing to measure: "
-            "give files, or a model with --machine."
-        )
+        raise NoGpuError(connection)
     references.require_like_hardware(connection.topology)
     first = wait(connection.start(*(probes := _probes(connection.topology)), gpus=references.gpus))
     several = len(references.gpus or connection.topology.gpus) > 1
     if with_nccl and several and _ALL_REDUCE not in probes and not first.was_stopped:
         # A run of its own, so that a hang costs nothing of what the copies have shown.
-        first = _joined(first, wait(connection.start(_ALL_REDUCE, size_bytes=_ALL_REDUCE_BYTES, gpus=references.gpus)))
+        first = joined_runs(
+            first, wait(connection.start(_ALL_REDUCE, size_bytes=_ALL_REDUCE_BYTES, gpus=references.gpus))
+        )
     snapshot = first
     tries: Counter[object] = Counter()
     # A baseline that does not fit is reported with the verdict, when the run has been saved.
@@ -79,14 +84,15 @@ def _probes(topology: Topology) -> list[str]:
     return names
 
 
-def _joined(copies: Snapshot, all_reduce: Snapshot) -> Snapshot:
+def joined_runs(earlier: Snapshot, later: Snapshot) -> Snapshot:
+    """Two runs of one connection, with different probes, as one."""
     return replace(
-        copies,
-        measurements=copies.measurements + all_reduce.measurements,
-        probes=copies.probes + all_reduce.probes,
-        sources=(_one_source(copies, all_reduce),),
-        notes=tuple(dict.fromkeys(copies.notes + all_reduce.notes)),
-        conditions=_conditions(copies, all_reduce),
+        earlier,
+        measurements=earlier.measurements + later.measurements,
+        probes=earlier.probes + later.probes,
+        sources=(_one_source(earlier, later),),
+        notes=tuple(dict.fromkeys(earlier.notes + later.notes)),
+        conditions=_conditions(earlier, later),
     )
 
 

@@ -10,6 +10,7 @@ import typer
 from gpuexplorer._version import __version__
 from gpuexplorer.cli.advise import advise
 from gpuexplorer.cli.check import check
+from gpuexplorer.cli.collect import collect
 from gpuexplorer.cli.diff import diff
 from gpuexplorer.cli.help import Command, epilog
 from gpuexplorer.cli.import_files import import_files
@@ -18,6 +19,7 @@ from gpuexplorer.cli.listing import list_probes
 from gpuexplorer.cli.pick import pick
 from gpuexplorer.cli.report import report
 from gpuexplorer.cli.run import run
+from gpuexplorer.cli.selftest import selftest
 from gpuexplorer.cli.signals import interruptible, received
 from gpuexplorer.cli.streams import guarded_streams
 from gpuexplorer.cli.terminal import show_message
@@ -45,6 +47,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "pick": pick,
     "advise": advise,
     "report": report,
+    "collect": collect,
+    "selftest": selftest,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name, cls=Command, epilog=epilog(_name))(_command)

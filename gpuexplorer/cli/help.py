@@ -30,6 +30,8 @@ EXAMPLES = {
         "advise run.json --pattern all-reduce --ranks 128 --nic-gbit 400",
     ),
     "report": ("report run.json -o run.html", "report run.json --redact -o issue.md"),
+    "collect": ("collect -o node.tar.gz", "collect --redact -o node.tar.gz"),
+    "selftest": ("selftest", "selftest --nvbandwidth ./nvbandwidth"),
 }
 
 

@@ -56,6 +56,14 @@ class Output:
         return rendered(snapshot, self._format)
 
 
+def require_bundle_path(path: Path) -> None:
+    if not path.name.lower().endswith((".tar.gz", ".tgz")):
+        raise ExplorerError(
+            f"This writes an archive, so the name must end in .tar.gz, as node.tar.gz does; not {path}."
+        )
+    require_writable(path)
+
+
 def _format_of(path: Path, asked: str | None) -> str | None:
     suffix = path.suffix.lower()
     named = _FORMATS.get(suffix)

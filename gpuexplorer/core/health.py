@@ -64,7 +64,7 @@ class KernelEvent(Record, frozen=True):
     """All of a kernel log's lines that report one error of one device."""
 
     kind: EventKind
-    bus_id: str
+    bus_id: str | None  # only a model's GPUs have none
     code: int = 0
     link: int | None = None
     fatal: bool | None = None  # where the line says
@@ -73,10 +73,11 @@ class KernelEvent(Record, frozen=True):
     serial: str | None = None
     before_reload: bool = False  # the driver has been loaded again since the last one, as after a reboot
     age_s: float | None = None  # of the last one, if the log was read on its own machine
+    gpu: int | None = None  # where the source knows it outright
 
     @property
-    def key(self) -> tuple[EventKind, str, int, int | None, bool | None]:
-        return self.kind, self.bus_id, self.code, self.link, self.fatal
+    def key(self) -> tuple[EventKind, str | int | None, int, int | None, bool | None]:
+        return self.kind, self.bus_id or self.gpu, self.code, self.link, self.fatal
 
 
 def distinct_events(events: Iterable[KernelEvent]) -> tuple[KernelEvent, ...]:

@@ -82,6 +82,17 @@ class Topology(Record, Displayable, frozen=True, dict=True):
         guessed = all(link.inferred for link in self.links_of(part_id) if link.kind is LinkKind.PCIE)
         return bool(above) and not (len(above) == 1 and guessed and not self.stated_relations)
 
+    def part_of(self, event: KernelEvent) -> str | None:
+        """The GPU or NVSwitch that logged it, if that is certain."""
+        if event.gpu is not None:
+            return gpu_end(event.gpu) if gpu_end(event.gpu) in self.parts else None
+        found = [gpu.id for gpu in self.gpus if event.uuid and gpu.uuid == event.uuid] or [
+            part.id
+            for part in self._by_address.get(event.bus_id or "", ())
+            if not (isinstance(part, Gpu) and event.uuid and part.uuid and not part.mig)
+        ]
+        return found[0] if len(found) == 1 else None
+
     def nvlinks_wired(self, part_id: str) -> int:
         return sum(link.width or 0 for link in self.links_of(part_id) if link.kind is LinkKind.NVLINK)
 
@@ -126,6 +137,11 @@ class Topology(Record, Displayable, frozen=True, dict=True):
             by_part[link.a].append(link)
             by_part[link.b].append(link)
         return dict(by_part)
+
+    @cached_property
+    def _by_address(self) -> dict[str, list[Gpu | Bridge]]:
+        parts: tuple[Gpu | Bridge, ...] = (*self.gpus, *self.bridges)
+        return group_values((part.bus_id, part) for part in parts if part.bus_id)
 
     @cached_property
     def _pcie_parents(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import time
 from collections.abc import Mapping
 
 from gpuexplorer.core.errors import ExplorerError
@@ -20,7 +21,7 @@ def bundle_bytes(members: Mapping[str, bytes]) -> bytes:
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.USTAR_FORMAT) as archive:
         for name, content in members.items():
             entry = tarfile.TarInfo(f"{_FOLDER}/{name}")
-            entry.size, entry.mode = len(content), 0o644
+            entry.size, entry.mode, entry.mtime = len(content), 0o644, int(time.time())
             archive.addfile(entry, io.BytesIO(content))
     return gzipped(packed.getvalue())
 

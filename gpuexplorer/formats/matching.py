@@ -127,6 +127,10 @@ def renumbered(snapshot: Snapshot, indices: Mapping[int, int]) -> Snapshot:
         topology,
         gpus=tuple(sorted(gpus, key=lambda gpu: gpu.index)),
         links=relinked(topology.links),
+        kernel_events=topology.kernel_events
+        and tuple(
+            replace(each, gpu=None if each.gpu is None else indices.get(each.gpu)) for each in topology.kernel_events
+        ),
         ranks=tuple(sorted(ranks, key=lambda rank: rank.index)),
         stated_relations=tuple(replace(each, a=named(each.a), b=named(each.b)) for each in topology.stated_relations),
         peerings=tuple(

@@ -21,4 +21,7 @@ def conditions_of(
         replace(link, generation=hop.generation, max_generation=working_generation(link)) for hop, link in links
     )
     fabric = "completed" if machine_spec.fabric_manager_runs else "not started"
-    return Conditions(gpu.index, pcie_path, fabric=fabric if routes.paths.fabric_port(gpu.id) else None)
+    errors = (machine_spec.retrying[gpu.id],) if gpu.id in machine_spec.retrying else None
+    return Conditions(
+        gpu.index, pcie_path, fabric=fabric if routes.paths.fabric_port(gpu.id) else None, nvlink_errors=errors
+    )

@@ -48,6 +48,12 @@ class FaultSites:
                     found[name].append(position)
         return dict(found)
 
+    def gpus(self) -> list[str]:
+        return [gpu.id for gpu in self.topology.gpus]
+
+    def nvlinked_gpus(self) -> list[str]:
+        return [part for part in self.nvlinks() if part in self.topology.parts]
+
     def peer_switches(self) -> list[str]:
         """The PCIe switches that forward some peer copy without going to the root."""
         beneath: dict[str, list[Gpu]] = defaultdict(list)

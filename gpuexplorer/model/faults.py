@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.model import injection
+from gpuexplorer.drivers.kernel_log import FALLEN_OFF_THE_BUS
+from gpuexplorer.model import injection, state_injection
 from gpuexplorer.model.fault_sites import FaultSites
 from gpuexplorer.model.injection import Injection
 from gpuexplorer.model.machine_spec import MachineSpec
@@ -21,6 +22,7 @@ class FaultType(NamedTuple):
     inject: Callable[[Injection], MachineSpec]
     typical: Callable[[FaultSites], Iterable[tuple[str | None, int | None]]]  # a part and an amount for each place
     default_part: str | None = None  # what it affects without a part; None if it needs all its fields
+    changes_figures: bool = True  # or else only the GPU's state shows it
 
 
 def _each(parts: Callable[[FaultSites], Iterable[str]]) -> Callable[[FaultSites], Iterable[tuple[str, None]]]:
@@ -89,6 +91,49 @@ FAULTS = {
         injection.corrupt_peer_copies,
         _each(FaultSites.peered_gpus),
         "every GPU",
+    ),
+    "nvlink-errors": FaultType(
+        "Make an NVLink retry",
+        "An NVLink of {part} corrupting packets",
+        "gpu2",
+        _PAIRS,
+        state_injection.corrupt_nvlink,
+        _each(FaultSites.nvlinked_gpus),
+    ),
+    "xid": FaultType(
+        "Drop a GPU off the bus",
+        "Xid {amount} logged by {part}",
+        "gpu2:79",
+        _FROM_HOST,
+        state_injection.log_xid,
+        lambda sites: [(gpu, FALLEN_OFF_THE_BUS) for gpu in sites.gpus()],
+    ),
+    "ecc-errors": FaultType(
+        "Flip two bits of memory",
+        "An uncorrectable ECC error on {part}",
+        "gpu2",
+        _FROM_HOST,
+        state_injection.memory_fault(48, ecc_errors=1, lifetime_ecc_errors=1),
+        _each(FaultSites.gpus),
+        changes_figures=False,
+    ),
+    "remap-pending": FaultType(
+        "Leave a remapping pending",
+        "A bad row of {part} waiting for a reset",
+        "gpu2",
+        _FROM_HOST,
+        state_injection.memory_fault(63, remapped_rows=1, remap_pending=True),
+        _each(FaultSites.gpus),
+        changes_figures=False,
+    ),
+    "remap-failed": FaultType(
+        "Run out of spare rows",
+        "A bad row of {part} that cannot be remapped",
+        "gpu2",
+        _FROM_HOST,
+        state_injection.memory_fault(64, remapped_rows=8, remap_failed=True),
+        _each(FaultSites.gpus),
+        changes_figures=False,
     ),
     "no-fabric-manager": FaultType(
         "Stop the fabric manager",

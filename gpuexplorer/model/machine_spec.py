@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gpuexplorer.core.health import NvlinkErrors
 from gpuexplorer.core.network import Network
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.topology import Topology
@@ -21,6 +22,7 @@ class MachineSpec(Record, frozen=True):
     redirecting: frozenset[str] = frozenset()  # PCIe switches that send peer traffic up to the root
     pinned_on: Mapping[str, str] = {}  # the NUMA node of a GPU's host buffers, where it is not the nearest
     corrupting: frozenset[str] = frozenset()  # GPUs whose peer copies deliver wrong bytes
+    retrying: Mapping[str, NvlinkErrors] = {}  # GPUs whose NVLinks are slowed by errors, and those of one run
     multicast_error: str | None = None
     fabric_manager_runs: bool = True
     gpudirect: bool = True

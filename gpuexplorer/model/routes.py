@@ -4,10 +4,13 @@ from msgspec.structs import replace
 
 from gpuexplorer.core.ends import HOST
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.parts import Bridge, BridgeKind, LinkKind, NumaNode
+from gpuexplorer.core.parts import Bridge, BridgeKind, Link, LinkKind, NumaNode
 from gpuexplorer.model.fault_sites import share_socket
 from gpuexplorer.model.machine_spec import MachineSpec
+from gpuexplorer.routing.hardware import link_gbps
 from gpuexplorer.routing.routes import Hop, Path, Paths
+
+_RETRYING_SHARE = 0.7  # assumed; data is striped over a GPU's links, so one that retries holds up the rest
 
 
 class ModelRoutes:
@@ -18,7 +21,13 @@ class ModelRoutes:
             replace(link, max_generation=link.generation) if position in machine_spec.slow_links else link
             for position, link in enumerate(machine_spec.topology.links)
         )
-        self.paths = Paths(replace(machine_spec.topology, links=tuple(links)))
+        slowed = (
+            _retrying(link)
+            if link.kind is LinkKind.NVLINK and not machine_spec.retrying.keys().isdisjoint((link.a, link.b))
+            else link
+            for link in links
+        )
+        self.paths = Paths(replace(machine_spec.topology, links=tuple(slowed)))
 
     def place(self, end: str, initiator: str) -> str:
         """The part that holds an end's memory."""
@@ -45,6 +54,10 @@ class ModelRoutes:
             return False
         a, b = self._parts[hop.src], self._parts[hop.dst]
         return not (isinstance(a, NumaNode) and isinstance(b, NumaNode) and share_socket(a, b))
+
+
+def _retrying(link: Link) -> Link:
+    return replace(link, stated_gbps=_RETRYING_SHARE * (link_gbps(link) or 0) or None)
 
 
 def _found(path: Path | None, src: str, dst: str) -> Path:

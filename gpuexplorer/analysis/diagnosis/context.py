@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import reduce
+from functools import cached_property, reduce
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from gpuexplorer.analysis.diagnosis.findings import DeviceIdentity, Finding, Sev
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import ALL, gpu_end, gpu_index
 from gpuexplorer.core.grouping import group_values
-from gpuexplorer.core.health import KernelEvent, worst_health
+from gpuexplorer.core.health import worst_health
 from gpuexplorer.core.measurement import Cell
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Snapshot
@@ -42,8 +42,8 @@ class Context:
         self.health = {gpu: worst for gpu, readings in healths if (worst := worst_health(readings))}
         # A run's own events come first: they are newer, and known to be of its GPU even where bus ids repeat.
         logged = [
-            replace(event, uuid=self.gpus[gpu].uuid)
-            for gpu, conditions in self.conditions.items()
+            replace(event, gpu=conditions.gpu)
+            for conditions in self.conditions.values()
             for event in conditions.kernel_events or ()
         ]
         keys = {event.key for event in logged}
@@ -65,6 +65,11 @@ class Context:
         )
         self.nvlinks_stated = states_nvlinks(self.stated)
 
+    @cached_property
+    def working_gpus(self) -> set[str]:
+        """Those that have a figure."""
+        return {gpu for cell in self.snapshot.measurements if cell.value for gpu in self.gpus_of(cell)}
+
     def gpu_at(self, end: str) -> Gpu | None:
         index = gpu_index(end)
         return None if index is None else self.gpus.get(gpu_end(index))
@@ -79,17 +84,6 @@ class Context:
 
     def is_placed(self, gpu: str) -> bool:
         return self.stated.is_placed(gpu)
-
-    def part_of(self, event: KernelEvent) -> str | None:
-        """The GPU or NVSwitch that logged it, if that is certain."""
-        parts = self.topology.parts.values()
-        found = [gpu.id for gpu in self.gpus.values() if event.uuid and gpu.uuid == event.uuid] or [
-            part.id
-            for part in parts
-            if getattr(part, "bus_id", None) == event.bus_id
-            if not (isinstance(part, Gpu) and event.uuid and part.uuid and not part.mig)
-        ]
-        return found[0] if len(found) == 1 else None
 
     def has_several_nodes(self, gpu: str) -> bool:
         home = self.topology.parts[self.routing.home(gpu)]

@@ -186,7 +186,12 @@ def _why_unknown(context: Context, field: str) -> str:
     if context.snapshot.origins == (Origin.MODELLED,):
         return "The model does not give it."
     reasons = (each.unknown.get(field) for each in context.conditions.values())
-    return next(filter(None, reasons), "It was not read during this run." if context.conditions else _NOT_RECORDED)
+    return next(
+        filter(None, reasons),
+        "It was not read during this run."
+        if context.conditions and Origin.MEASURED in context.snapshot.origins
+        else _NOT_RECORDED,
+    )
 
 
 def _leftovers(context: Context, judged: set[str]) -> Iterator[CoverageItem]:

@@ -27,7 +27,7 @@ def finding_order(finding: Finding) -> tuple[int, int]:
 
 
 def joined(symptoms: Sequence[Finding], states: Iterable[Finding]) -> list[Finding]:
-    """A symptom keeps its code. An old or harmless state explains nothing, and stays a note of its own."""
+    """A symptom keeps its code. A note, such as an old Xid, joins one too, but does not set its cause."""
     findings, left = list(symptoms), []
     for state in sorted(states, key=finding_order):
         explained = (at for at, symptom in enumerate(findings) if _explains(state, symptom))
@@ -44,8 +44,7 @@ def joined(symptoms: Sequence[Finding], states: Iterable[Finding]) -> list[Findi
 
 
 def _explains(state: Finding, symptom: Finding) -> bool:
-    counts = state.severity is not Severity.INFO or state.code == "small-bar1"
-    if not counts or symptom.severity is Severity.INFO or symptom.code not in _EXPLAINS.get(state.code, ()):
+    if symptom.severity is Severity.INFO or symptom.code not in _EXPLAINS.get(state.code, ()):
         return False
     if not state.subjects:  # a GPU that is gone is in no list
         return symptom.code == "gpu-missing" and not symptom.subjects
@@ -65,7 +64,9 @@ def _with_state(finding: Finding, state: Finding) -> Finding:
         severity=min(finding.severity, state.severity, key=lambda each: each.rank),
         title=f"{finding.title}, and {clause}" if in_title else finding.title,
         evidence=tuple(dict.fromkeys([*finding.evidence, *([] if in_title else [f"{state.title}."]), *state.evidence])),
-        cause=state.cause if in_title and finding.code not in _EXPLAINS else finding.cause,
+        cause=state.cause
+        if in_title and finding.code not in _EXPLAINS and state.next_step is not NextStep.IGNORE
+        else finding.cause,
         devices=tuple(dict.fromkeys([*finding.devices, *state.devices])),
         next_step=next(steps, finding.next_step),
         joined_codes=tuple(dict.fromkeys([*finding.joined_codes, state.code])),

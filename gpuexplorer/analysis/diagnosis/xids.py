@@ -104,7 +104,7 @@ def xid_findings(context: Context) -> Iterator[Finding]:
     """One for each device and kind of error."""
     judged = [(event, _judged(context, event)) for event in context.kernel_events]
     judged.sort(key=lambda each: (each[1].severity.rank, not each[0].fatal, -each[0].code))
-    for alike in grouped(judged, lambda each: (each[0].bus_id, each[0].uuid, each[1].code)):
+    for alike in grouped(judged, lambda each: (each[0].gpu, each[0].bus_id, each[1].code)):
         yield _finding(context, alike)
 
 
@@ -123,8 +123,8 @@ def _is_past(event: KernelEvent) -> bool:
 
 
 def _judged(context: Context, event: KernelEvent) -> XidMeaning:
-    """A reset leaves no line in the log, and what outlasts one is read from the GPU itself."""
-    gpu = context.gpus.get(context.part_of(event) or "")
+    """A reset leaves no line in the log, so an old error is past if its GPU has just been seen to work."""
+    gpu = context.gpus.get(context.topology.part_of(event) or "")
     if event.kind is EventKind.INIT_FAILED:
         has_started = gpu and gpu.uuid and not gpu.unusable
         meaning = XidMeaning(
@@ -139,7 +139,8 @@ def _judged(context: Context, event: KernelEvent) -> XidMeaning:
             meaning = XidMeaning("xid-gpu", Severity.INFO, "an error that is not known here")
         elif event.fatal is False:
             meaning = meaning._replace(severity=Severity.WARN, words=f"{meaning.words} that was not fatal")
-    if _is_old(event) or (event.code == _REMAPPING_RECORDED and gpu and _has_remapped(context, gpu)):
+    works = gpu.id in context.working_gpus if gpu else event.kind is EventKind.SXID and bool(context.working_gpus)
+    if (_is_old(event) and works) or (event.code == _REMAPPING_RECORDED and gpu and _has_remapped(context, gpu)):
         return meaning._replace(severity=Severity.INFO)
     if event.before_reload:
         return meaning._replace(severity=Severity.WARN if meaning.severity is Severity.FAIL else Severity.INFO)
@@ -153,22 +154,28 @@ def _has_remapped(context: Context, gpu: Gpu) -> bool:
 
 def _finding(context: Context, alike: Sequence[tuple[KernelEvent, XidMeaning]]) -> Finding:
     first, meaning = alike[0]
-    part, noun = context.part_of(first), "NVSwitch" if first.kind is EventKind.SXID else "GPU"
+    part, noun = context.topology.part_of(first), "NVSwitch" if first.kind is EventKind.SXID else "GPU"
     names = list(dict.fromkeys(event_name(event) for event, each in alike if each.severity is meaning.severity))
     what = f"logged {listed([*names[:2], f'{len(names) - 2} more'] if names[3:] else names)}"
-    who = part or f"The {noun} at {first.bus_id}"
+    who = part or (f"The {noun} at {first.bus_id}" if first.bus_id else f"Another {noun}")
     title = f"{who} {'failed to start' if first.kind is EventKind.INIT_FAILED else what}"
     evidence = [_evidence(event, each) for event, each in alike[:_MOST_LINES]]
     if not part and noun == "GPU":
         evidence.append(_why_unplaced(context))
     finding = context.finding(meaning.code, meaning.severity, filter(None, [part]), title, evidence)
-    devices = finding.devices or (DeviceIdentity(part or noun, None, first.bus_id, first.uuid, first.serial),)
+    logged = DeviceIdentity(part or noun, None, first.bus_id, first.uuid, first.serial)
+    devices = finding.devices or ((logged,) if first.bus_id else ())
     is_unknown = first.kind is EventKind.XID and first.code > _LAST_IN_THE_CATALOGUE
     step = None if is_unknown else NextStep.IGNORE if meaning.severity is Severity.INFO else finding.next_step
     return replace(finding, devices=devices, next_step=step)
 
 
 def _evidence(event: KernelEvent, meaning: XidMeaning) -> str:
+    return f"{', '.join([event_name(event), *event_times(event)])}: {meaning.words}."
+
+
+def event_times(event: KernelEvent) -> list[str]:
+    """How often, and when."""
     when = []
     if event.count > 1:
         when.append(f"{event.count:,} times")
@@ -177,7 +184,7 @@ def _evidence(event: KernelEvent, meaning: XidMeaning) -> str:
         when.append(f"{counted(minutes, 'minute') if minutes < 120 else counted(round(minutes / 60), 'hour')} ago")
     if event.before_reload:
         when.append("before the driver was last loaded")
-    return f"{', '.join([event_name(event), *when])}: {meaning.words}."
+    return when
 
 
 def _why_unplaced(context: Context) -> str:

@@ -10,10 +10,12 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.health import KernelEvent
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.snapshot import Snapshot, Source
+from gpuexplorer.core.topology import Topology
 from gpuexplorer.formats.redaction.vocabulary import SHAPES, known_probe, safe_gpu_name, safe_prose
 from gpuexplorer.model.opening import model_names
 
@@ -30,6 +32,14 @@ def redacted(snapshot: Snapshot) -> Snapshot:
 
 def _shaped(shape: str, text: str) -> str | None:
     return text if SHAPES[shape].fullmatch(text) else None
+
+
+def _without_uuid(topology: Topology, event: KernelEvent) -> KernelEvent:
+    """An event that only its UUID placed, or kept from the GPU now at its address, must stay so."""
+    part = topology.parts.get(topology.part_of(event) or "")
+    if part is topology.parts.get(topology.part_of(replace(event, uuid=None)) or ""):
+        return event
+    return replace(event, gpu=part.index) if isinstance(part, Gpu) else replace(event, bus_id=None)
 
 
 class _Rebuilder:
@@ -82,6 +92,8 @@ class _Rebuilder:
                 name, name, "", record.convention, axis=record.axis and "step"
             )
             return replace(record, name=known.name, title=known.title, description=known.description, axis=known.axis)
+        if isinstance(record, Topology) and record.kernel_events:
+            record = replace(record, kernel_events=tuple(_without_uuid(record, each) for each in record.kernel_events))
         clean = replace(record, **{name: self.rebuilt(each, name) for name, each in asdict(record).items()})
         for field, cause_field in _CAUSE_FIELDS.items():
             if (cause := getattr(record, cause_field, None)) and (text := getattr(record, field, None)):

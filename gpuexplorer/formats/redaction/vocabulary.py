@@ -125,6 +125,8 @@ _PLAIN_SENTENCES = (
     "No peer access, so this copy went through host memory.",
     *(sentence for text in (ACS_NEEDS_ROOT, FRAGMENT) for sentence in _SENTENCE_END.split(text)),
     *(NO_ANSWERS, NO_HANDLE, NO_RESPONSE, simple_p2p.WRONG_VALUES, *UNNUMBERED.values()),
+    *("It needs two MPI ranks.", "Give its path with --nvbandwidth.", "Nothing was measured."),
+    *("nvidia-smi is not installed.", "nvidia-smi printed no table.", "nvbandwidth printed no table."),
     "Measured again for longer.",
     "GPUs are numbered by rank.",
 )

@@ -10,6 +10,7 @@ from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import format_bytes, format_span
 from gpuexplorer.views.text.tables import matrix, plain, table
+from gpuexplorer.views.topology.health import health_facts, log_facts
 
 _RELATION_LEGEND = (
     "NV#: that many NVLinks. PIX: one PCIe switch. PXB: several. PHB: a PCIe root. NODE: two roots of one NUMA node. "
@@ -30,6 +31,13 @@ def topology_tables(topology: Topology, width: int) -> Iterator[RenderableType]:
     for gpu in topology.gpus:
         if gpu.unusable:
             yield plain(f"{gpu.id} is unusable: {gpu.unusable}", "red")
+        yield from (plain(f"{gpu.id}: {label}: {value}") for label, value in health_facts(topology, gpu)[0])
+    yield from (plain(f"{label}: {value}") for label, value in log_facts(topology))
+    if ports := [nic for nic in topology.nics if nic.port_state]:
+        states = (
+            [nic.device or nic.id, str(nic.port_state), f"{nic.rate_gbit:g}" if nic.rate_gbit else ""] for nic in ports
+        )
+        yield from (table(["port", "state", "Gbit/s"], states), "")
     unknown: dict[str, dict[str, None]] = defaultdict(dict)
     for field, reason in (item for gpu in topology.gpus for item in gpu.unknown.items()):
         unknown[reason][field] = None

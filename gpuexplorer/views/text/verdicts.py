@@ -88,7 +88,7 @@ def verdict_lines(diagnosis: Diagnosis, width: int, scope: str = "") -> Iterator
 
 
 def _subject(finding: Finding) -> str:
-    subjects = finding.subjects
+    subjects = finding.subjects or tuple(each.bus_id for each in finding.devices if each.bus_id)
     parts = listed(subjects) if len(subjects) <= 3 else f"{', '.join(subjects[:2])} and {len(subjects) - 2} more"
     return " ".join(filter(None, [parts, f"[{finding.code}]", finding.run and f"in {finding.run}"]))
 

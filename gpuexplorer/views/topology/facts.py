@@ -8,10 +8,9 @@ from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Part, Topology
 from gpuexplorer.core.units import counted, format_bytes
+from gpuexplorer.views.topology.health import Fact, health_facts, log_facts
 from gpuexplorer.views.topology.section import is_deduced, is_nvswitch
 from gpuexplorer.views.topology.wording import KIND_NAMES, LINK_NAMES, kind_of, link_details, part_name, parts_name
-
-Fact = tuple[str, str]
 
 _NO_REASON = "The source does not say."
 _MOST_NAMED = 4
@@ -28,6 +27,9 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "device": ("Device", str),
     "rate_gbit": ("Port", "{:g} Gbit/s".format),
     "down": ("Port down", _yes_or_no),
+    "port_state": ("Port state", str),
+    "infiniband": ("Link layer", lambda infiniband: "InfiniBand" if infiniband else "Ethernet"),
+    "chip": ("Chip", str),
     "host": ("Host", str),
     "socket": ("Socket", str),
     "cpus": ("CPUs", str),
@@ -45,13 +47,26 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "nvlinks_down": ("NVLinks down", str),
     "c2c": ("C2C", _yes_or_no),
     "multicast": ("Multicast", _yes_or_no),
+    "bar1_bytes": ("BAR1", format_bytes),
+    "gpudirect": ("GPUDirect RDMA", str),
     "mig": ("MIG", _yes_or_no),
     "virtualisation": ("Virtualisation", str),
     "compute_mode": ("Compute mode", str),
     "uuid": ("UUID", str),
     "serial": ("Serial", str),
 }
-_ABSENT_WHEN_NONE = ("unusable", "host", "device", "rate_gbit", "down")
+_ABSENT_WHEN_NONE = (
+    "unusable",
+    "host",
+    "device",
+    "rate_gbit",
+    "down",
+    "port_state",
+    "infiniband",
+    "chip",
+    "bar1_bytes",
+    "gpudirect",
+)
 
 
 def part_facts(topology: Topology, parts: Sequence[Part]) -> dict[str, Any]:
@@ -61,7 +76,8 @@ def part_facts(topology: Topology, parts: Sequence[Part]) -> dict[str, Any]:
         rows = [(_named(members), summary) for summary, members in alike.items()]
         return {"title": parts_name(parts), "rows": rows, "unknown": []}
     part, known = parts[0], _known(parts[0])
-    rows = [*known[:2], *_connections(topology, part), *known[2:]]
+    signs, state = health_facts(topology, part)
+    rows = [*signs, *known[:2], *_connections(topology, part), *known[2:], *state]
     if is_deduced(topology, part.id):
         rows.insert(0, ("Deduced", "The source does not list this part."))
     return {"title": part_name(part), "rows": rows, "unknown": _unknown(part)}
@@ -77,6 +93,7 @@ def machine_facts(topology: Topology) -> dict[str, Any]:
         ("Others", ", ".join(counted(count, noun) for noun, count in _count_others(topology).items())),
         ("Driver", topology.driver_version),
         ("CUDA", topology.cuda_version),
+        *log_facts(topology),
         *(("Note", note) for note in topology.notes),
     ]
     return {"title": "Overview", "rows": [row for row in rows if row[1]], "unknown": []}
@@ -96,7 +113,10 @@ def _named(parts: Sequence[Part]) -> str:
 
 
 def _summary(topology: Topology, part: Part) -> str:
-    return "; ".join(f"{label} {value}" for label, value in (*_known(part), *_connections(topology, part)))
+    return "; ".join(
+        f"{label} {value}"
+        for label, value in (*health_facts(topology, part)[0], *_known(part), *_connections(topology, part))
+    )
 
 
 def _known(part: Part) -> list[Fact]:

@@ -108,7 +108,7 @@ def test_one_link_of_a_rack():
 
 def test_commands_only_read():
     readers = ("nvidia-smi", "lspci", "dmesg", "grep", "systemctl status", "numactl --", "env", "systemd-detect-virt")
-    readers += ("ibstat",)
+    readers += ("ibstat", "lsmod", "cat /proc/")
     for explanation in CODES.values():
         command = explanation.confirm.replace("'^[0-9a-f]|LnkCap:|LnkSta:'", "")
         for step in command.replace("|", ";").split(";"):
