@@ -50,5 +50,5 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> ExplorerError
     if nearest := get_close_matches(str(name).lower(), names, n=3, cutoff=0.5):
         advice = f" Did you mean {' or '.join(nearest)}?"
     else:
-        advice = f" Choose from {', '.join(names)}." if 0 < len(names) <= 16 else ""
+        advice = f" Choose from {', '.join(names)}." if 0 < len(names) <= 24 else ""
     return ExplorerError(f"There is no {kind} {name!r}.{advice}")

@@ -249,9 +249,12 @@ class NvmlDevice:
 
     def _errors_of_nvlink(self, link: int) -> NvlinkErrors:
         """Old drivers have no fields for them."""
+        answers = []
         for fields in _NVLINK_ERROR_FIELDS:
             with suppress(UnavailableError):
-                return NvlinkErrors(link, *(self._field(field, link) if field else 0 for field in fields))
+                answers.append([self._field(field, link) if field else 0 for field in fields])
+        if answers:
+            return NvlinkErrors(link, *map(max, zip(*answers, strict=True)))
         replays, recoveries, flit_crc = (self._get("NvLinkErrorCounter", link, counter) for counter in range(3))
         data_crc = self._get_or_none("NvLinkErrorCounter", link, pynvml.NVML_NVLINK_ERROR_DL_CRC_DATA) or 0
         return NvlinkErrors(link, replays, recoveries, flit_crc + data_crc)

@@ -161,3 +161,14 @@ def test_a_bad_guess_is_explained(fault):
 def test_a_mystery_takes_no_other_fault():
     with pytest.raises(gx.ExplorerError, match="its own fault"):
         gx.connect("mystery-7", faults=["p2p-off"])
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_a_state_mystery_shows_its_fault_among_harmless_xids(seed):
+    name, _, fault = mystery_case(f"mystery-state-{seed}")
+    with gx.connect(name) as machine:
+        diagnosis = gx.diagnose(machine.run("host_to_device_memcpy_ce", "device_to_device_memcpy_write_ce"))
+    assert [each.subjects for each in diagnosis if each.severity != "info"] == [(fault.part,)]
+    assert "xid-application" in [each.code for each in diagnosis]
+    assert gx.guess(name, f"{fault.kind}:{fault.part}")
+    assert not gx.guess(name, f"pcie-width:{fault.part}")

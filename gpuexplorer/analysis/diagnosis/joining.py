@@ -48,6 +48,8 @@ def _explains(state: Finding, symptom: Finding) -> bool:
         return False
     if not state.subjects:  # a GPU that is gone is in no list
         return symptom.code == "gpu-missing" and not symptom.subjects
+    if symptom.code in _STOPPED and len(symptom.subjects) > 2:  # one GPU's state does not stop all the others
+        return set(symptom.subjects) <= set(state.subjects)
     return not set(state.subjects).isdisjoint(symptom.subjects)
 
 

@@ -12,6 +12,7 @@ from gpuexplorer.formats.smi.gpu_fields import Fields, query_reading
 _GPU = re.compile(r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
 _ENTRY = re.compile(r"([A-Z][\w ./-]{0,70}?)\s*+:\s++(.{1,200})")
 _HEADING = re.compile(r"[A-Z][\w ./-]{0,70}")
+_MOST_WORDS = 3
 _PERIODS = ("volatile", "aggregate")
 _UNCORRECTABLE = {
     "SRAM Uncorrectable": "sram_uncorrectable",
@@ -93,6 +94,8 @@ class _Log:
         if label in ("Driver Version", "CUDA Version", "Attached GPUs"):
             self.about[label] = value
         elif (tag := self._tag(label)) and not (label.endswith("Slowdown") and value.endswith(" us")):
+            if not self.gpus and len(value.split()) > _MOST_WORDS and tag != "product_name":  # its help text
+                return
             # Without headers, a field that comes again is the next GPU's.
             if not self.gpus or (tag in self.gpus[-1] and "id" not in self.gpus[-1]):
                 self._start_gpu({})
