@@ -75,7 +75,7 @@ function mountControls(store, signal) {
 function emptyWords({ scene, status, view, charts }) {
   if (status.doing) return `${status.doing}…`;
   if (charts.size) return view.probe ? `This source has no result of ${view.probe}.` : "Choose a result above.";
-  return scene.picker ? "Nothing is measured yet. Press Run." : "This source has a topology and no measurements.";
+  return scene.picker ? "Nothing is measured yet. Press Run." : "This source has no measurements.";
 }
 
 /** Moves a zoomed window to a newly selected cell that is outside it. */

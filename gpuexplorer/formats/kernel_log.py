@@ -14,13 +14,15 @@ from gpuexplorer.formats.reading import on_host, partial_reading
 TOOL = "kernel log"
 
 _KERNELS_OWN = (
-    r"kernel(?:\[0\])?: |kern {0,2}:|\[ {0,8}[0-9]{1,10}\.[0-9]{6}\] |\[\w{3} \w{3} [ 0-9]{2} [0-9:]{8} [0-9]{4}\] "
+    r"NVRM: |kernel(?:\[0\])?: |kern {0,2}:|,[0-9]{6}[+-][0-9]{2}:?[0-9]{2} "
+    r"|\[ {0,8}[0-9]{1,10}\.[0-9]{6}\] |\[\w{3} \w{3} [ 0-9]{2} [0-9:]{8} [0-9]{4}\] "
 )
 _KERNEL_LINE = re.compile(rf"^.{{0,120}}?(?:{_KERNELS_OWN})|^[0-9]{{1,3}},[0-9]{{1,19}},[0-9]{{1,19}},", re.MULTILINE)
 _SYSLOG_LINE = re.compile(r"^.{0,30}[0-9]{2}:[0-9]{2}:[0-9]{2}\S{0,14} \S{1,64} \S{1,80}: ", re.MULTILINE)
 _SYSLOG_HOST = re.compile(r":[0-9]{2}\S{0,14} ([A-Za-z][\w.-]{0,63}) kernel(?:\[0\])?: ")
 _LAUNCHER_HOST = re.compile(r"[> ]{0,8}([a-z][\w-]{0,60}[0-9][\w.-]{0,60}|[0-9]{1,5}): ")
 _DRIVER_SPOKE = re.compile(r"NVRM: |SXid \(|\] Linux version [0-9]|kernel: Linux version [0-9]")
+_BENCHMARKS_WORDS = ("busbw", "NCCL INFO", "(column)", "P2P=")
 _SAMPLE_CHARS = 1 << 16
 _MOST_HOSTS = 1 << 14
 
@@ -32,7 +34,8 @@ def is_system_log(head: str) -> bool:
 
 def is_only_kernel_log(text: str) -> bool:
     samples = (text[at : at + _SAMPLE_CHARS] for at in (0, len(text) // 2, max(len(text) - _SAMPLE_CHARS, 0)))
-    return all(_is_mostly(_KERNEL_LINE, sample) for sample in samples)
+    has_figures = any(word in text for word in _BENCHMARKS_WORDS)  # a logger may stamp their lines as the kernel does
+    return not has_figures and all(_is_mostly(_KERNEL_LINE, sample) for sample in samples)
 
 
 def _is_mostly(line: re.Pattern[str], sample: str) -> bool:

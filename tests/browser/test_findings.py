@@ -118,3 +118,13 @@ def test_a_finding_of_one_of_several_runs_names_its_file(page, tmp_path):
     assert min(scaled_values(page.locator(".gx-plot"))) < 15
     head.click()
     expect(page.locator(".gx-topo-gpu.gx-topo-lit")).to_have_attribute("data-key", "gpu2")
+
+
+def test_state_shows_on_its_gpu_with_its_next_step(page, tmp_path):
+    panel = show(page, tmp_path, modelled("dgx-h100", faults=["nvlink-errors:gpu4"]))
+    panel.get_by_text("and it logged Xid 74 on link 3").click()
+    expect(panel.get_by_text("Reseat the part")).to_be_visible()
+    box = page.locator(".gx-topo-gpu[data-key=gpu4]")
+    expect(box).to_contain_text("Xid 74")
+    box.click()
+    expect(page.locator(".gx-topo-facts")).to_contain_text("link 3: 2,400 replays")

@@ -119,7 +119,8 @@ def test_every_listed_fault_reads_back_and_changes_a_figure(name):
     for fault in possible_faults(topology_of(name)):
         assert Fault.parse(str(fault)) == fault
         assert "{" not in fault.description
-        assert run(name, *probes, faults=[fault]).measurements != healthy, fault
+        changed = run(name, *probes, faults=[fault]).measurements != healthy
+        assert changed == FAULTS[fault.kind].changes_figures, fault
 
 
 def test_every_kind_has_a_reference_machine_and_a_bare_topology_has_faults_too():

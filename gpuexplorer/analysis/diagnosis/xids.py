@@ -100,6 +100,10 @@ def event_name(event: KernelEvent) -> str:
     return f"{'S' * (event.kind is EventKind.SXID)}Xid {event.code}{link}"
 
 
+def is_of_hardware(event: KernelEvent) -> bool:
+    return event.kind is EventKind.XID and XIDS.get(event.code, _APPLICATION).severity is not Severity.INFO
+
+
 def xid_findings(context: Context) -> Iterator[Finding]:
     """One for each device and kind of error."""
     judged = [(event, _judged(context, event)) for event in context.kernel_events]

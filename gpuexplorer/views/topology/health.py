@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuexplorer.analysis.diagnosis.health import nvlink_error_words
-from gpuexplorer.analysis.diagnosis.xids import event_name, event_times
+from gpuexplorer.analysis.diagnosis.xids import event_name, event_times, is_of_hardware
 from gpuexplorer.core.health import GpuHealth, KernelEvent
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Part, Topology
@@ -22,6 +22,23 @@ def health_facts(topology: Topology, part: Part) -> tuple[list[Fact], list[Fact]
     if isinstance(part, Gpu) and part.health:
         rows += _rows(part.health)
     return [row[:2] for row in rows if row[2]], [row[:2] for row in rows if row[1] and not row[2]]
+
+
+def state_tag(topology: Topology, part: Part) -> str | None:
+    """The few letters that a GPU's box has in place of its model."""
+    if not isinstance(part, Gpu):
+        return None
+    health = part.health or GpuHealth()
+    events = (
+        each for each in topology.kernel_events or () if is_of_hardware(each) and topology.part_of(each) == part.id
+    )
+    tags = {
+        "remap failed": health.remap_failed,
+        "ECC errors": health.ecc_errors or health.sram_threshold_exceeded,
+        "needs a reset": health.remap_pending or health.retirement_pending or health.needs_reset,
+        **{f"Xid {event.code}": True for event in events},
+    }
+    return next((tag for tag, applies in tags.items() if applies), None)
 
 
 def log_facts(topology: Topology) -> Iterator[Fact]:

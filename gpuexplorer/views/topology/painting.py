@@ -7,6 +7,7 @@ from urllib.parse import quote
 from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.routing.hardware import link_gbps
+from gpuexplorer.views.topology.health import state_tag
 from gpuexplorer.views.topology.markup import element, fitted, rectangle, text, text_width, tooltip
 from gpuexplorer.views.topology.scene import Box, Frame, Rect, Scene, Wire
 from gpuexplorer.views.topology.section import is_deduced
@@ -101,11 +102,12 @@ class Painter:
             size = max(11, min(size, int((rect.width - 4) / (text_width(box.title, 1) or 1))))
         radius = min(8, rect.height / 4)
         words = [text("title", fitted(box.title, rect.width - 4, size), x, y - 9 * bool(box.subtitle), size)]
+        tag = state_tag(self._topology, parts[0]) if len(parts) == 1 else None
         if box.subtitle:
             words.append(
                 text(
                     "subtitle",
-                    fitted(box.subtitle, rect.width - 8, _LABEL_SIZE, by_word=box.style == "gpu"),
+                    fitted(tag or box.subtitle, rect.width - 8, _LABEL_SIZE, by_word=box.style == "gpu"),
                     x,
                     y + 15,
                     _LABEL_SIZE,
