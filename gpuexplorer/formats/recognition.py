@@ -47,6 +47,7 @@ _DOCUMENT = re.compile(
 )
 _XML_READERS = {"system": read_nccl_xml, "topology": read_hwloc_xml, "nvidia_smi_log": read_query_xml}
 _WRAPPED_VALUE = re.compile(r'="[^"<>\n]*+\n')
+_TWO_MESSAGES = re.compile(r"(?:NVRM: |NCCL INFO ).{0,400}?(?:NVRM: |NCCL INFO )")
 _LAUNCHER = re.compile(r"\b(?:pdsh|clush|srun|mpirun|mpiexec)\s")
 # Slurm, PBS and LSF, a shell, and a user.
 _STOPPED = re.compile(
@@ -119,13 +120,18 @@ def _read_streams(text: str, label: str) -> list[Reading]:
     above = _launch_command(parts) if any(each.label for each in parts) else ""
     found = [(each, _read_stream(above * bool(each.label) + each.text, label)) for each in parts]
     readings = list(_with_hosts(found, label))
-    # These two logs bear their own hosts' names, and each process of a job prints a share of NCCL's.
-    readings += read_kernel_log(text, label, certain=not readings and text.count("\n") > 9 and is_only_kernel_log(text))
-    if "NCCL " in text and not any(
-        probe.tool is Tool.NCCL_TESTS for each in readings for probe in each.snapshot.probes
-    ):
-        readings += read_nccl_debug(text, label)
+    readings += list(_read_logs(text, label, readings))
     return _with_stop(_required(readings, "".join(each.text for each in parts)), parts)
+
+
+def _read_logs(text: str, label: str, others: Sequence[Reading]) -> Iterator[Reading]:
+    """From the whole text: the kernel's names its own hosts, and each process of a job prints a share of NCCL's."""
+    # A wrapped line of a log does not look damaged. Lines are joined unless that would fuse two messages.
+    if ("NVRM: " in text or "NCCL " in text) and (joined := unwrapped(text)):
+        text = joined if len(_TWO_MESSAGES.findall(joined)) <= len(_TWO_MESSAGES.findall(text)) else text
+    yield from read_kernel_log(text, label, certain=not others and text.count("\n") > 9 and is_only_kernel_log(text))
+    if "NCCL " in text and not any(probe.tool is Tool.NCCL_TESTS for each in others for probe in each.snapshot.probes):
+        yield from read_nccl_debug(text, label)
 
 
 def _says_something(reading: Reading) -> bool:

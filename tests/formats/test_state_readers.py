@@ -249,3 +249,11 @@ def test_a_fragment_that_shows_a_fault_is_refused_and_never_passes(fragment, com
         "pass",
         "unknown",
     )
+
+
+def test_a_wrapped_log_keeps_the_cause_of_its_xids():
+    details = "pid=1818990, name=python3, Ch 00000001 caused by previous Xid 149"
+    lines = [xid(45, details, bus=bus, prefix="kernel: ").rstrip() for bus in state.BUSES]
+    wrapped = "".join(f"{line[:80]}\n{line[80:]}\n" for line in lines)
+    assert gx.parse(wrapped).topology == gx.parse("\n".join(lines)).topology
+    assert [each.code for each in gx.parse(wrapped).topology.kernel_events] == [149] * 4
