@@ -34,7 +34,7 @@ def cleaned(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def unwrapped(clean_text: str) -> str | None:
+def unwrapped(clean_text: str, *, on_suspicion: bool = False) -> str | None:
     """The text as it was if a terminal wrapped it, or None if nothing suggests that. Prose may be wider still."""
     if len(clean_text) > _LONGEST_SCROLLBACK_CHARS:
         return None
@@ -49,7 +49,7 @@ def unwrapped(clean_text: str) -> str | None:
         cut_anywhere |= goes_on and bool(line.endswith(" ") or below.startswith(" ") or _SPLIT_FIGURE.search(line))
         pieces.append(line if goes_on else line + "\n")
         first_word = first_word if goes_on else None
-    return "".join(pieces) if cut_anywhere else None
+    return "".join(pieces) if cut_anywhere or on_suspicion else None
 
 
 def content_lines(clean_text: str) -> list[str]:

@@ -47,7 +47,9 @@ _DOCUMENT = re.compile(
 )
 _XML_READERS = {"system": read_nccl_xml, "topology": read_hwloc_xml, "nvidia_smi_log": read_query_xml}
 _WRAPPED_VALUE = re.compile(r'="[^"<>\n]*+\n')
-_TWO_MESSAGES = re.compile(r"(?:NVRM: |NCCL INFO ).{0,400}?(?:NVRM: |NCCL INFO )")
+_LOG_LINE = re.compile(
+    r"^.{0,200}?(?:NVRM: |NCCL [A-Z]{4}|kernel: |[0-9]\.[0-9]{6}\] |[0-9]:[0-9]{2}:[0-9]{2}\b)", re.MULTILINE
+)
 _LAUNCHER = re.compile(r"\b(?:pdsh|clush|srun|mpirun|mpiexec)\s")
 # Slurm, PBS and LSF, a shell, and a user.
 _STOPPED = re.compile(
@@ -127,8 +129,8 @@ def _read_streams(text: str, label: str) -> list[Reading]:
 def _read_logs(text: str, label: str, others: Sequence[Reading]) -> Iterator[Reading]:
     """From the whole text: the kernel's names its own hosts, and each process of a job prints a share of NCCL's."""
     # A wrapped line of a log does not look damaged. Lines are joined unless that would fuse two messages.
-    if ("NVRM: " in text or "NCCL " in text) and (joined := unwrapped(text)):
-        text = joined if len(_TWO_MESSAGES.findall(joined)) <= len(_TWO_MESSAGES.findall(text)) else text
+    if ("NVRM: " in text or "NCCL " in text) and (joined := unwrapped(text, on_suspicion=True)):
+        text = joined if len(_LOG_LINE.findall(joined)) >= len(_LOG_LINE.findall(text)) else text
     yield from read_kernel_log(text, label, certain=not others and text.count("\n") > 9 and is_only_kernel_log(text))
     if "NCCL " in text and not any(probe.tool is Tool.NCCL_TESTS for each in others for probe in each.snapshot.probes):
         yield from read_nccl_debug(text, label)
