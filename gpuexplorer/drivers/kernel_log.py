@@ -14,7 +14,7 @@ FALLEN_OFF_THE_BUS = 79
 
 _ADDRESS = r"(?:PCI:)?([0-9a-fA-F]{1,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
 _MARK = re.compile(
-    r"NVRM: {0,3}(?:Xid|GPU [0-9aB]|RmInit|loading)|SXid \(|Linux version [0-9]|-- (?:Reboot|Boot \w+) --"
+    r"NVRM: {0,3}(?:Xid|GPU [0-9aB]|RmInit|loading)|SXid \(|Linux version [0-9]\S{0,80} \(|-- (?:Reboot|Boot \w+) --"
 )
 _XID = re.compile(rf"(?:NVRM: +|(S))Xid +\({_ADDRESS}[^)]{{0,40}}\): +([0-9]{{1,5}}),")
 _CAUSE = re.compile(r"caused by previous Xid ([0-9]{1,3})\b")

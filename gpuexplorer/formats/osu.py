@@ -22,7 +22,9 @@ _DATATYPE = re.compile(r"#? ?Datatype: (\w{1,30})")
 _ROW = re.compile(
     r"([0-9]{1,15}) ([0-9]{1,12}(?:\.([0-9]{0,12}))?)(?: [0-9.]{1,24})*+(?: ([PF][a-z]{0,5})(?: [0-9.]{1,24})*+)?"
 )
-_ANOTHER_TOOL = re.compile(r"\(column\)|P2P Connectivity|P2P=|^Running \w{1,20}_")
+_ANOTHER_TOOL = re.compile(
+    r"\(column\)|P2P Connectivity|P2P=|^Running \w{1,20}_|BW Test|BW peak|Device\(s\)|with error"
+)
 _MEMORIES = {"D": "device", "H": "host", "M": "managed", "MD": "managed", "MH": "managed"}
 
 _PROTOCOLS = {

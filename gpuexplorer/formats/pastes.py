@@ -15,6 +15,8 @@ _LOST_COLOUR = re.compile(
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]+")
 _BLANKS = re.compile(r"[\x0c\xa0\u2000-\u200a\u202f\u3000\ud800-\udfff\ufffd]")
 _MARKUP = {"\\_": "_", "-&gt;": "->", "&lt;-": "<-", "<br>": "", "**": "", "`": ""}
+# Under the table of nvidia-smi. It looks like a row of a matrix, and names a program that is not the output's.
+_PROCESS_ROW = re.compile(r"^\|(?: {1,20}(?:N/A|[0-9]{1,9})){2,4} {1,20}[CGM](?:\+[CG])? .*", re.MULTILINE)
 _SPLIT_FIGURE = re.compile(r"[0-9]\.[0-9]?$")
 _NARROWEST_TERMINAL = 20
 _WIDEST_TERMINAL = 400
@@ -56,5 +58,7 @@ def content_lines(clean_text: str) -> list[str]:
     """The lines that could belong to a table, without markup. A Markdown table's bars become spaces."""
     for markup, plain in _MARKUP.items():
         clean_text = clean_text.replace(markup, plain)
+    if "Processes:" in clean_text:
+        clean_text = _PROCESS_ROW.sub("", clean_text)
     lines = (line.replace("|", " ") if line.startswith("|") else line for line in clean_text.split("\n"))
     return [line for line in map(str.strip, lines) if 0 < len(line) <= MAX_LINE_CHARS]

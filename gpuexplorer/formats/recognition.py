@@ -54,7 +54,7 @@ _LAUNCHER = re.compile(r"\b(?:pdsh|clush|srun|mpirun|mpiexec)\s")
 # Slurm, PBS and LSF, a shell, and a user.
 _STOPPED = re.compile(
     r"CANCELLED AT |DUE TO TIME LIMIT|PBS: job killed|TERM_RUNLIMIT|srun: (?:error: .{0,300}: task|Job step aborted)"
-    r"|^(?:Killed|Terminated|Segmentation fault|Bus error|\^C)",
+    r"|^(?:Killed(?! process)|Terminated|Segmentation fault|Bus error|\^C)",
     re.MULTILINE,
 )
 

@@ -23,6 +23,7 @@ class SeparateRun(NamedTuple):
     name: str  # its host, its file or both
     machine: int  # the same for runs that are of one machine
     snapshot: Snapshot
+    only_state: bool = False  # its machine has no other output
 
 
 def combined(readings: Sequence[Reading]) -> Snapshot:
@@ -49,7 +50,7 @@ def separate_runs(readings: Sequence[Reading]) -> list[SeparateRun]:
         number = numbers.setdefault(machine.hosts or machine, len(numbers))
         for main, snapshot in _runs_of(machine.readings):
             name = _name(machine.hosts, main.file, several_files)
-            runs.append(SeparateRun(name, number, snapshot))
+            runs.append(SeparateRun(name, number, snapshot, all(map(_is_state, machine.readings))))
     alike, seen = Counter(run.name for run in runs), Counter[str]()
     for at, run in enumerate(runs):
         if alike[run.name] > 1:
@@ -93,13 +94,14 @@ def _machines(readings: Sequence[Reading]) -> list[_Machine]:
     near: dict[Hashable, list[_Machine]] = defaultdict(list, {None: machines})
     # Outputs of one kind resume the search where the last stopped, which keeps thousands of them linear.
     tried: Counter[Hashable] = Counter()
+    certain: Counter[Hashable] = Counter()  # machines near each place, without state that merely fitted none
     partial = by_priority(list(filter(_is_partial, readings)))
     for reading in (*(each for each in readings if not _is_partial(each)), *partial):
         sort = (_subjects(reading), _tools(reading), len(reading.snapshot.topology.gpus), bool(_hosts(reading)))
         names = list(dict.fromkeys(filter(None, [_hosts(reading), _short(_hosts(reading)), _uuids(reading)])))
         places = [*names, reading.file, PurePath(reading.file).parent]
         # A kernel log fits any machine, and a guess would blame the wrong one.
-        unnamed = takewhile(lambda place: len(near[place]) < 2, (*places[len(names) :], None))
+        unnamed = takewhile(lambda place: (certain[place] or len(near[place])) < 2, (*places[len(names) :], None))
         for place in (*names, *unnamed) if _is_state(reading) else (*places, None):
             while (at := tried[place, sort]) < len(near[place]) and not near[place][at].admits(reading):
                 tried[place, sort] += 1
@@ -108,6 +110,7 @@ def _machines(readings: Sequence[Reading]) -> list[_Machine]:
                 break
         else:
             machines.append(machine := _Machine())
+            certain.update((*places, None) if names or not _is_state(reading) else ())
         machine.add(reading)
         for place in places:
             near[place] += [] if near[place][-1:] == [machine] else [machine]
@@ -187,7 +190,7 @@ def _subjects(reading: Reading) -> frozenset[Hashable]:
     snapshot = reading.snapshot
     if _is_partial(reading):  # which may be repeated for each GPU or NIC
         cells = frozenset((cell.probe, cell.series, cell.initiator) for cell in snapshot.measurements)
-        return cells or frozenset(_tools(reading) if snapshot.topology.parts else ())
+        return cells or frozenset(_tools(reading) if snapshot.topology.parts and not _uuids(reading) else ())
     graph = _tools(reading) if snapshot.topology.links else ()
     return frozenset([*((cell.probe, cell.series) for cell in snapshot.measurements), *graph])
 

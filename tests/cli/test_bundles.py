@@ -32,7 +32,7 @@ OUTPUTS = {
         "topo -m": state.MATRIX,
         "nvlink -s": state.nvlink(state.A100, *[["25 GB/s"]] * 4),
     },
-    "lspci": {"-vvv": state.lspci({"14": 4}), "-tv": f"sudo: unable to resolve host {state.HOST}\n"},
+    "lspci": {"-vvv": state.lspci({"14": 4}), "-tv": f"sudo: unable to resolve host {state.HOST}\n{state.TREE}"},
     "dmesg": {"": f"[ 1.000000] systemd: Hostname set to {state.HOST}\n" + state.xid(79, bus="84")},
     "ibstat": {"": state.ibstat(200, "Init")},
 }

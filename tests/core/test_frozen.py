@@ -31,6 +31,15 @@ def test_nothing_in_it_is_lost_and_it_can_be_reported(path, tmp_path):
     assert leaves(saved) - leaves(json.loads(gx.load(tmp_path / "run.html").to_json())) == set()
 
 
+def test_version_1_keeps_its_state():
+    codes = {
+        code
+        for each in gx.diagnose(gx.load(FOLDER / "version-1-state.json"))
+        for code in (each.code, *each.joined_codes)
+    }
+    assert {"remap-pending", "xid-nvlink", "nvlink-errors", "nic-down"} <= codes
+
+
 def test_version_1_keeps_its_meaning():
     """A file leaves defaults out, so a changed default would change what it says."""
     measured, modelled, imported, ranks = (

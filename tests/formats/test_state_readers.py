@@ -257,3 +257,10 @@ def test_a_wrapped_log_keeps_the_cause_of_its_xids():
     wrapped = "".join(f"{line[:80]}\n{line[80:]}\n" for line in lines)
     assert gx.parse(wrapped).topology == gx.parse("\n".join(lines)).topology
     assert [each.code for each in gx.parse(wrapped).topology.kernel_events] == [149] * 4
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_an_osu_table_ends_where_another_tool_starts(name):
+    osu = "# OSU MPI Bandwidth Test v7.5\n# Size Bandwidth (MB/s)\n8 1.50\n"
+    both = gx.parse(osu + SAMPLES[name])
+    assert ([cell.size_bytes for cell in both.measurements if cell.probe == "osu_bw"], both.gaps) == ([8], ())

@@ -83,8 +83,13 @@ def _diagnosis(
     findings: list[Finding] = []
     undecided: list[Unchecked] = []
     verdicts = []
+    with_uuids = {each.run.machine for each in checked if any(gpu.uuid for gpu in each.run.snapshot.topology.gpus)}
     for machine in machines:
-        gaps = [*_machine_gaps(machine, alone=len(machines) == 1), *_fewer_gpus(machine, machines)]
+        is_stray = len(machines) > 1 and _is_stray_state(machine, with_uuids)
+        gaps = [
+            *(() if is_stray else _machine_gaps(machine, alone=len(machines) == 1)),
+            *_fewer_gpus(machine, machines),
+        ]
         undecided += [_named(gap, machine[0].run.name * (len(machines) > 1)) for gap in gaps]
         for each in machine:
             undecided += [_named(gap, each.run.name * several) for gap in each.result.gaps]
@@ -132,6 +137,17 @@ def _check(run: SeparateRun, references: References) -> _Checked:
         result.coverage.insert(0, (f"Copies of {listed(in_order(left_out))}", "They were not selected."))
         result = result._replace(unmeasured={what: gpus - left_out for what, gpus in result.unmeasured.items()})
     return _Checked(run, result, against)
+
+
+def _is_stray_state(machine: Sequence[_Checked], with_uuids: set[int]) -> bool:
+    """State that fits no run, as one node's beside a job on two, needs figures only if it is another machine's."""
+    runs = [each.run for each in machine]
+    is_named = any(source.host for run in runs for source in run.snapshot.sources)
+    return (
+        all(run.only_state for run in runs)
+        and not is_named
+        and not (runs[0].machine in with_uuids and len(with_uuids) > 1)
+    )
 
 
 def _machine_gaps(machine: Sequence[_Checked], *, alone: bool) -> Iterator[Unchecked]:

@@ -56,7 +56,8 @@ class _Machine:
 
     def reading(self, label: str, *, tree_is_whole: bool) -> Reading:
         listing, gpus = self._listing, self._graph.gpus
-        redirected = any(each.redirects for each in listing.functions.values()) and not self._in_vm
+        functions = listing.functions.values()
+        redirected = any(each.redirects for each in functions) and not self._in_vm
         unexplained = listing.stray_faults or (redirected and (self._unplaced or not gpus))
         gaps = [f"lspci shows a narrow link or ACS redirection, but not whether a GPU is behind it. {_WHOLE}"]
         notes = {
@@ -66,7 +67,11 @@ class _Machine:
         }
         return partial_reading(
             label,
-            "lspci",
+            "lspci -vv"
+            if any(each.trained for each in functions)
+            else "lspci"
+            if any(each.kind for each in functions)
+            else "lspci -t",
             self._graph.topology(),
             conditions=self._conditions,
             notes=(note for note, applies in notes.items() if applies),

@@ -81,7 +81,7 @@ SHAPES = {
         "chip": "MT[0-9]{4,5}",
         "unit": "GB/s|ns|cycles",
         "tool": "(?:gpuexplorer(?:, as nvbandwidth JSON)?|nvbandwidth|p2pBandwidthLatencyTest|nccl-tests|OSU"
-        "|lspci|kernel log|ibstat|ibv_devinfo|perftest|simpleP2P|bandwidthTest|NCCL's log"
+        "|lspci(?: -vv| -t)?|kernel log|ibstat|ibv_devinfo|perftest|simpleP2P|bandwidthTest|NCCL's log"
         f"|nvidia-smi(?: topo -(?:m|p2p)| nvlink -[es]| -q|'s errors)?|NCCL topology XML|hwloc XML)(?: v?{_VERSION})?",
         "created": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\+00:00",
         "option": "preset|quick|full|statistic|median|mean|size_bytes|samples|loops|gpus",

@@ -208,3 +208,10 @@ def test_nvlink_errors_are_judged_by_their_growth(counts, verdict):
 def test_the_two_parts_of_a_run_lose_no_growth():
     first, second = (Conditions(0, nvlink_errors=errors) for errors in ((NvlinkErrors(1, 2),), ()))
     assert first.followed_by(second).nvlink_errors == second.followed_by(first).nvlink_errors == first.nvlink_errors
+
+
+def test_state_that_fits_no_run_needs_no_figures_and_leaves_the_log_its_machine():
+    run = figures() + state.summary().replace(A100, SXM)
+    stray = "01:00.0 VGA compatible controller: NVIDIA Corporation GK208B [GeForce GT 710]\n"
+    assert gx.diagnose(gx.parse(run + stray)).verdict == "pass"
+    assert found(run + stray + xid(119)) == [("fail", "xid-gpu", "gpu2", "reset")]
