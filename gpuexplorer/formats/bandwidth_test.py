@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from gpuexplorer.core.ends import HOST
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement, Origin, Status
@@ -11,13 +13,19 @@ from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import Convention, Ends, ProbeInfo, ProbeKind, Tool
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.reading import gpu_number, imported, quoted, runs
+from gpuexplorer.formats.reading import gpu_number, imported, quoted, runs, with_cause
 
 _START = re.compile(r"Bandwidth Test\] - Starting")
 _DEVICE = re.compile(r"Device ([0-9]{1,9}): ([^,]{1,80})")
 _TITLE = re.compile(r"(Host to Device|Device to Host|Device to Device) Bandwidth, ([0-9]{1,4}) Device")
 _UNIT = re.compile(r"Transfer Size \(Bytes\) Bandwidth ?\(([GM])B/s\)")
 _ROW = re.compile(r"([0-9]{1,12}) ([0-9]{1,9})(\.[0-9])?")
+_CSV = re.compile(
+    r"bandwidthTest-(H2D|D2H|D2D)(-Paged|-Pinned)?, Bandwidth = ([0-9]{1,9}\.[0-9]) ([GM])B/s, .{0,40}"
+    r"Size = ([0-9]{1,12}) bytes, NumDevsUsed = ([0-9]{1,4})"
+)
+_CSV_DIRECTIONS = {"H2D": "Host to Device", "D2H": "Device to Host", "D2D": "Device to Device"}
+_ERROR = re.compile(r"CUDA error at bandwidthTest|cudaGetDevice(?:Count|Properties) returned")
 _GBPS = {"G": 1.0, "M": 1.024e-3}  # it takes 1,024 ms for a second, and a MiB for an MB
 _DIRECTIONS = {"Host to Device": "host_to_device", "Device to Host": "device_to_host"}
 
@@ -54,6 +62,7 @@ class _Run:
         self.gpus: list[Gpu] = []
         self.rates_gbps: dict[tuple[str, bool], dict[int, float]] = defaultdict(dict)  # by direction, and if pageable
         self.summed = self.cut = False
+        self.error: str | None = None
         self._direction: str | None = None
         self._pageable = False
         self._unit_gbps: float | None = None
@@ -70,6 +79,12 @@ class _Run:
             if row[3]:
                 gbps = round(float(row[2] + row[3]) * self._unit_gbps, 6)
                 self.rates_gbps[self._direction, self._pageable][int(row[1])] = gbps
+        elif csv := _CSV.match(line):
+            self.summed |= int(csv[6]) > 1
+            by_size = self.rates_gbps[_CSV_DIRECTIONS[csv[1]], csv[2] == "-Paged"]
+            by_size[int(csv[5])] = round(float(csv[3]) * _GBPS[csv[4]], 6)
+        elif _ERROR.match(line) or (self.error and line.startswith("->")):
+            self.error = f"{self.error or 'bandwidthTest stopped:'} {quoted(line)}"[:400]
         elif not self._direction and (device := _DEVICE.fullmatch(line)):
             self.gpus = [Gpu(gpu_number(device[1]), quoted(device[2]))]
         else:
@@ -78,6 +93,11 @@ class _Run:
 
     def cells(self, gpu: str) -> Iterator[Measurement]:
         """Of a sweep, the largest size is the plain copy too."""
+        if self.error:
+            cell = _cell(_WITH_HOST["Host to Device", ""], HOST, gpu, 0, 0)
+            yield with_cause(
+                replace(cell, size_bytes=None, value=None, status=Status.FAILED, reason=self.error), self.error
+            )
         for (direction, pageable), by_size in self.rates_gbps.items():
             largest = max(by_size)
             if direction not in _DIRECTIONS:
@@ -99,7 +119,7 @@ def read_bandwidth_test(lines: Sequence[str], label: str) -> Iterator[Reading]:
         if run.summed:
             note = "bandwidthTest added up several GPUs, which hides a slow one. Run it with --device=N for each."
             yield imported(ReadingKind.PARTIAL, label, "bandwidthTest", Topology(), notes=[note])
-        elif run.rates_gbps or run.cut:
+        elif run.rates_gbps or run.cut or run.error:
             gpus = tuple(run.gpus or [Gpu(0)])
             gaps = ["bandwidthTest's output is cut off."] * run.cut
             topology, cells = Topology(gpus, gpus_hidden=True), run.cells(gpus[0].id)

@@ -15,6 +15,9 @@ from gpuexplorer.formats.reading import imported, quoted, with_cause
 from gpuexplorer.probes.collectives import collective_cell, collective_probes
 
 _MESSAGE = re.compile(r"NCCL (?:(INFO|WARN) |(?=version [0-9]))(.{0,2000})")
+_HOST = re.compile(
+    r"(?:^| )([A-Za-z][\w.-]{0,63}):[0-9]{1,9}:[0-9]{1,9} \[[0-9]{1,3}\] NCCL INFO Using network", re.MULTILINE
+)
 _LOST_PEER = re.compile(r"NET/IB ?: Got completion from peer .{0,99} with (?:error|status)")
 _FAILURE = re.compile(
     r"Cuda failure|Net ?: Connection closed|socket\w{1,20}: Connect.{0,99}(?:failed|closed)|Call to \w+ failed"
@@ -39,5 +42,8 @@ def read_nccl_debug(text: str, label: str) -> Iterator[Reading]:
             Measurement(**fields, status=Status.FAILED, reason=f"NCCL said: {message}", origin=Origin.IMPORTED), message
         )
         cells.append(replace(cell, cause=cell.cause or (Cause.PROCESS_LOST if lost_peer else Cause.SOFTWARE)))
-    if (setup := log.setup(split=False)) or cells:
+    setup = log.setup(split=False)
+    if setup and setup.networked is None and not setup.mnnvl and len(set(_HOST.findall(text))) > 1:
+        setup = replace(setup, networked=True)  # of an excerpt that ends before the channels
+    if setup or cells:
         yield imported(ReadingKind.PARTIAL, label, "NCCL's log", Topology(gpus_hidden=True), cells, [probe], nccl=setup)

@@ -74,8 +74,8 @@ _TEXT_READERS: list[tuple[tuple[str, ...], Callable[[Sequence[str], str], Iterab
     (("(UUID: ", "<inactive>", " Errors: "), read_nvlink),
     (("State:", "state:"), read_ibstat),
     (("BW Test", "BW peak[", "Completion with error", "Failed status", "run_iter", "allocate MR"), read_perftest),
-    (("Peer access from", "cudaMemcpyPeer /", "Verification error @", "for multiple GPUs"), read_simple_p2p),
-    ((" Device(s)",), read_bandwidth_test),
+    ((" access from ", "cudaMemcpyPeer /", "Verification error @", "for multiple GPUs"), read_simple_p2p),
+    ((" Device(s)", "bandwidthTest-", "Bandwidth Test] -"), read_bandwidth_test),
 ]
 _LONG_LOG_CHARS = 4 * MIB
 

@@ -205,6 +205,10 @@ def test_ibv_devinfo_reads_as_ibstat_does():
         (state.perftest((65536, 20000), unit="MB"), 20.97152),
         (state.bandwidth_test(12000, 12000, unit="MB"), 12.288),
         (state.simple_p2p("Test passed"), 21.475),
+        (
+            "bandwidthTest-H2D-Pinned, Bandwidth = 24.5 GB/s, Time = 0.001 s, Size = 32000000 bytes, NumDevsUsed = 1",
+            24.5,
+        ),
     ],
 )
 def test_each_tools_unit_becomes_gigabytes(text, gbps):
@@ -236,6 +240,7 @@ def test_a_bug_report_gives_its_tools_and_tells_boots_apart(tmp_path):
         ("ACSCtl: SrcValid+ TransBlk- ReqRedir+ CmpltRedir+\n" * 3, "sudo lspci -vvv"),
         ("LnkSta: Speed 16GT/s (ok), Width x4 (downgraded)\n", "sudo lspci -vvv"),
         ("\t Link 0: 25 GB/s\n\t Link 1: <inactive>\n", "nvidia-smi nvlink -s"),
+        ("LnkCap: Port #0, Speed 8GT/s, Width x16\nLnkSta: Speed 8GT/s, Width x4, TrErr-\n", "sudo lspci -vvv"),
         ("State: Down\nPhysical state: Polling\nRate: 10\n", "ibstat"),
         ("[ 12.000001] NVRM: Xid (PCI:0000:83:0\n", "sudo dmesg"),
         ("Verification error @ element 0: val = nan, ref = 0.000000\n", "whole output"),

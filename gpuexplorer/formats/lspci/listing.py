@@ -87,6 +87,16 @@ class Listing:
             if value is not None and not getattr(known, name):
                 setattr(known, name, value)
 
+    def add_strays(self, lines: Sequence[str]) -> None:
+        capable_width = 0
+        for line in lines:
+            if link := _LINK.search(line):
+                capable_width = int(link[3]) if link[1] == "Cap" else capable_width
+                self.stray_faults |= int(link[3]) > 0 and (bool(link[4]) or int(link[3]) < capable_width)
+            self.stray_faults |= "ACSCtl:" in line and bool(_REDIRECT.search(line))
+            self.stray_lines |= bool(link) or "ACSCtl:" in line
+            self.denied |= "<access denied>" in line
+
 
 def listings(lines: Sequence[str]) -> Iterator[Listing]:
     """One for each time that the links were read."""
@@ -98,13 +108,7 @@ def listings(lines: Sequence[str]) -> Iterator[Listing]:
                 yield listing
                 listing = Listing()
             listing.add(function)
-        for line in strays:
-            link = _LINK.search(line)
-            listing.stray_lines |= bool(link) or "ACSCtl:" in line
-            listing.stray_faults |= bool(link and link[4] and int(link[3])) or bool(
-                _REDIRECT.search(line) and "ACSCtl" in line
-            )
-            listing.denied |= "<access denied>" in line
+        listing.add_strays(strays)
     yield listing
 
 

@@ -61,6 +61,6 @@ def _table_gpus(lines: Sequence[str]) -> Iterator[Gpu]:
                 bus_id=bus_id(row[3]),
                 memory_bytes=int(memory[1]) * MIB if memory else None,
                 mig={"Enabled": True, "Disabled": False}.get(mode),
-                unusable=NO_ANSWERS if f"{line} {readings}".count("ERR!") >= _FEWEST_ERRORS else None,
+                unusable=NO_ANSWERS if f"{line} {readings} {mode}".count("ERR!") >= _FEWEST_ERRORS else None,
                 health=GpuHealth(ecc_errors=int(row[4])) if row[4].isdecimal() else None,
             )

@@ -66,6 +66,14 @@ def found(text, **given):
             state.simple_p2p("Verification error @ element 0: val = nan\nTest failed!"),
             ("fail", "p2p-corrupt", "gpu0", "gpu1", None),
         ),
+        (
+            "[CUDA Bandwidth Test] - Starting...\ncudaGetDeviceCount returned 802\n-> system not yet initialized",
+            ("fail", "fabric-manager", None),
+        ),
+        (
+            f"{NCCL}Using network Socket\n{NCCL.replace('07', '08')}Using network Socket",
+            ("warn", "nccl-fallback", None),
+        ),
         (state.bandwidth_test(3.1, 3.2), ("fail", "pcie-slow", "gpu0", None)),
         (f"{NCCL}Channel 00/0 : 3[0] -> 4[0] [send] via NET/Socket/0", ("warn", "nccl-fallback", None)),
         (f"{NCCL}Channel 00/0 : 3[0] -> 4[0] [send] via NET/IB/0", ("warn", "nccl-fallback", None)),
