@@ -28,7 +28,8 @@ PROBE = ProbeInfo(
 _START = re.compile(r"Checking for multiple GPUs")
 _COUNT = re.compile(r"CUDA-capable device count: ([0-9]{1,9})")
 _ACCESS = re.compile(
-    r"Peer(?:-to-Peer \(P2P\))? access from (.{1,80}?) \(GPU([0-9]{1,9})\) -> (.{1,80}?) \(GPU([0-9]{1,9})\) ?: (Yes|No)"
+    r"Peer(?:-to-Peer \(P2P\))? access from (.{1,80}?) \(GPU([0-9]{1,9})\) "
+    r"-> (.{1,80}?) \(GPU([0-9]{1,9})\) ?: (Yes|No)"
 )
 _PAIR = re.compile(r"between GPU([0-9]{1,9}) and GPU([0-9]{1,9})(?:: ([0-9]{1,6}\.[0-9]{2}) ?GB/s)?")
 _ERROR = re.compile(r"CUDA error at .{0,300}")
