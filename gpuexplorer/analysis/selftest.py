@@ -41,7 +41,7 @@ _MOST_LINES = 4
 Wait = Callable[[Run], Snapshot]
 
 
-class Outcome(StrEnum):
+class Agreement(StrEnum):
     AGREED = "agreed"
     DIFFERED = "differed"
     NOT_RUN = "not run"
@@ -49,11 +49,11 @@ class Outcome(StrEnum):
 
 class Result(NamedTuple):
     what: str
-    outcome: Outcome
+    outcome: Agreement
     details: Sequence[str]
 
 
-class Evidence(NamedTuple):
+class SelftestRuns(NamedTuple):
     """Text in place of a snapshot says why there is none."""
 
     copies: Snapshot
@@ -61,9 +61,9 @@ class Evidence(NamedTuple):
     matrix: Snapshot | str  # `nvidia-smi topo -m`, with bus ids where they are known
     nvbandwidth: Snapshot | str
 
-    def redacted(self) -> "Evidence":
+    def redacted(self) -> "SelftestRuns":
         others = (safe_prose(each) if isinstance(each, str) else redacted(each) for each in self[1:])
-        return Evidence(redacted(self.copies), *others)
+        return SelftestRuns(redacted(self.copies), *others)
 
 
 def measure_copies(connection: Connection, wait: Wait, *, like_nvbandwidth: bool) -> Snapshot:
@@ -80,7 +80,7 @@ def measure_ipc(ranks: Connection, wait: Wait) -> Snapshot:
     return wait(ranks.start_again([_IPC], _IPC_BUDGET_MS, None))
 
 
-def results(evidence: Evidence) -> list[Result]:
+def results(evidence: SelftestRuns) -> list[Result]:
     copies, ipc, matrix, theirs = evidence
     kinds: dict[str, Callable[[ProbeInfo, Measurement], bool]] = {
         "Host copies": lambda probe, _: probe.ends is Ends.HOST_AND_GPU,
@@ -103,7 +103,7 @@ def results(evidence: Evidence) -> list[Result]:
         ("Figures, beside nvbandwidth", theirs, lambda what, run: _figures(what, copies, run)),
     ]
     return found + [
-        Result(what, Outcome.NOT_RUN, [source]) if isinstance(source, str) else judge(what, source)
+        Result(what, Agreement.NOT_RUN, [source]) if isinstance(source, str) else judge(what, source)
         for what, source, judge in others
     ]
 
@@ -114,15 +114,15 @@ def _data_result(what: str, cells: Sequence[Measurement]) -> Result:
     ran = [cell for cell in cells if cell.status is Status.OK]
     reasons = [f"{cell.reason}" for cell in cells if cell.status is not Status.OK]
     if not ran or any(cell.status is Status.CANCELLED for cell in cells):
-        return Result(what, Outcome.NOT_RUN, reasons[-1:] or ["It needs two or more GPUs."])
+        return Result(what, Agreement.NOT_RUN, reasons[-1:] or ["It needs two or more GPUs."])
     words = f"The right data arrived in {counted(len(ran), f'{ran[0].origin} cell')}."
     left_out = [f"{counted(len(reasons), 'other')} could not run. {reasons[0]}"] if reasons else []
     shared = ["Both processes were on one GPU."] * any(cell.shared_gpu for cell in ran)
-    return Result(what, Outcome.AGREED, [words, *left_out, *shared])
+    return Result(what, Agreement.AGREED, [words, *left_out, *shared])
 
 
 def _differed(what: str, lines: Sequence[str], total: int) -> Result:
-    return Result(what, Outcome.DIFFERED, [f"{len(lines):,} of {total:,}:", *lines[:_MOST_LINES]])
+    return Result(what, Agreement.DIFFERED, [f"{len(lines):,} of {total:,}:", *lines[:_MOST_LINES]])
 
 
 def _discovery(what: str, ours: Topology, theirs: Topology) -> Result:
@@ -142,10 +142,10 @@ def _discovery(what: str, ours: Topology, theirs: Topology) -> Result:
     ]:
         return _differed(what, wrong, len(facts))
     if not (pairs and facts):
-        return Result(what, Outcome.NOT_RUN, ["No bus id says which of nvidia-smi's GPUs are which."])
+        return Result(what, Agreement.NOT_RUN, ["No bus id says which of nvidia-smi's GPUs are which."])
     return Result(
         what,
-        Outcome.AGREED,
+        Agreement.AGREED,
         [f"Both give the same {counted(len(facts), 'fact')} about the GPUs, their CPUs and their links."],
     )
 
@@ -171,7 +171,7 @@ def _facts(ours: Topology, theirs: Topology, pairs: Sequence[tuple[Gpu, Gpu]]) -
 def _figures(what: str, ours: Snapshot, theirs: Snapshot) -> Result:
     changes = [each for each in compare(theirs, ours).changes if each.relative is not None]
     if not changes:
-        return Result(what, Outcome.NOT_RUN, ["The two have no figure in common."])
+        return Result(what, Agreement.NOT_RUN, ["The two have no figure in common."])
     apart = [
         f"{cell_name(each.after)}: ours is {format_figure(each.after.value or 0)} GB/s, "
         f"and nvbandwidth's {format_figure(each.before.value or 0)}."
@@ -181,4 +181,4 @@ def _figures(what: str, ours: Snapshot, theirs: Snapshot) -> Result:
     if apart:
         return _differed(what, apart, len(changes))
     widest = max(abs(each.relative or 0) for each in changes)
-    return Result(what, Outcome.AGREED, [f"All {counted(len(changes), 'figure')} are within {widest:.1%}."])
+    return Result(what, Agreement.AGREED, [f"All {counted(len(changes), 'figure')} are within {widest:.1%}."])

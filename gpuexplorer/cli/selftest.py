@@ -39,7 +39,7 @@ def selftest(
     It runs peer copies, multicast, IPC and NCCL, and compares its discovery with nvidia-smi's.
     """
     from gpuexplorer.analysis.collecting import MATRIX, SUMMARY
-    from gpuexplorer.analysis.selftest import Evidence, Outcome, measure_copies, results
+    from gpuexplorer.analysis.selftest import Agreement, SelftestRuns, measure_copies, results
     from gpuexplorer.engine.connection import open_connection
     from gpuexplorer.engine.outside_tools import run_tools
     from gpuexplorer.views.bundles import selftest_bundle
@@ -56,14 +56,14 @@ def selftest(
         copies = measure_copies(connection, wait_for, like_nvbandwidth=bool(program))
     ipc = _INTERRUPTED if received else _ipc(machine, faults)
     outputs = run_tools([MATRIX, SUMMARY], TOOL_TIMEOUT_S)
-    evidence = Evidence(copies, ipc, _matrix(outputs), _INTERRUPTED if received else _nvbandwidth(program))
+    evidence = SelftestRuns(copies, ipc, _matrix(outputs), _INTERRUPTED if received else _nvbandwidth(program))
     found = results(evidence)
     try:
         write_atomically(output, selftest_bundle(evidence, outputs))
     finally:
         show(stdout(), selftest_lines(found, copies))
     show_message(f"Wrote {output}, which is redacted. Attach it to a bug report.")
-    if any(each.outcome is Outcome.DIFFERED for each in found):
+    if any(each.outcome is Agreement.DIFFERED for each in found):
         raise typer.Exit(1)
 
 

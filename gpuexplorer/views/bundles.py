@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuexplorer._version import __version__
 from gpuexplorer.analysis.collecting import COMMANDS
-from gpuexplorer.analysis.selftest import Evidence, Result, results
+from gpuexplorer.analysis.selftest import Result, SelftestRuns, results
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.engine.outside_tools import Ending, ToolOutput
 from gpuexplorer.formats.bundle import SNAPSHOT_MEMBER, bundle_bytes
@@ -30,7 +30,7 @@ def collected_bundle(snapshot: Snapshot, outputs: Sequence[ToolOutput], *, redac
     return _bundle(snapshot, texts | dict(_raw(outputs, redact=redact)))
 
 
-def selftest_bundle(evidence: Evidence, outputs: Sequence[ToolOutput]) -> bytes:
+def selftest_bundle(evidence: SelftestRuns, outputs: Sequence[ToolOutput]) -> bytes:
     """Always redacted."""
     clean = evidence.redacted()
     found = (

@@ -218,4 +218,4 @@ def test_selftest_pairs_gpus_by_bus_id():
         ours, gpus=tuple(gpus), links=tuple(replace(link, b=order.get(link.b, link.b)) for link in ours.links)
     )
     copies = replace(modelled("pcie-8gpu", "host_to_device_memcpy_ce"), topology=ours)
-    assert selftest.results(selftest.Evidence(copies, "", theirs, ""))[-2].outcome == "agreed"
+    assert selftest.results(selftest.SelftestRuns(copies, "", theirs, ""))[-2].outcome == "agreed"

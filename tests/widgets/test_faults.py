@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import gpuexplorer as gx
+from gpuexplorer.model.faults import FAULTS, Fault
 from tests.views.snapshots import PAIRS
 from tests.widgets.driver import Driver
 
@@ -32,7 +33,10 @@ def test_each_kind_of_switch_changes_a_chart_and_clears(model):
             probe = flip(driver, name).explorer.probe
             assert driver.screen.status["error"] is None
             good = outcomes(healthy.run(probe)).items()
-            assert not good <= outcomes(driver.explorer.snapshot).items(), name
+            if FAULTS[Fault.parse(name).kind].changes_figures:
+                assert not good <= outcomes(driver.explorer.snapshot).items(), name
+            else:
+                assert gx.diagnose(driver.explorer.snapshot).verdict == "fail", name
             assert flip(driver, name).scene["faults"]["on"] == []
             assert good <= outcomes(driver.explorer.snapshot).items(), name
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from gpuexplorer.analysis.selftest import Outcome, Result
+from gpuexplorer.analysis.selftest import Agreement, Result
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.views.bundles import result_heading
 from gpuexplorer.views.text.lines import Paragraph
 from gpuexplorer.views.text.tables import plain
 from gpuexplorer.views.words import hardware_line, snapshot_title
 
-_STYLES = {Outcome.AGREED: "bold green", Outcome.DIFFERED: "bold red", Outcome.NOT_RUN: "bold"}
+_STYLES = {Agreement.AGREED: "bold green", Agreement.DIFFERED: "bold red", Agreement.NOT_RUN: "bold"}
 _INDENT = 10
 
 
@@ -24,4 +24,4 @@ def selftest_lines(results: Sequence[Result], snapshot: Snapshot) -> Iterator[Re
         yield from (Paragraph(plain(line), _INDENT) for line in result.details)
     counts = Counter(result.outcome for result in results)
     yield ""
-    yield plain(", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome) + ".", "bold")
+    yield plain(", ".join(f"{counts[outcome]} {outcome}" for outcome in Agreement) + ".", "bold")
