@@ -50,12 +50,15 @@ def result_heading(result: Result) -> str:
 
 def tool_line(output: ToolOutput) -> str:
     saved = f"raw/{COMMANDS[output.command]}"
-    ending = saved if output.ending is Ending.DONE else output.ending + f"; see {saved}" * bool(output.text)
+    if output.ending is Ending.DONE:
+        ending = saved if output.text else "printed nothing"
+    else:
+        ending = output.ending + f"; see {saved}" * bool(output.text)
     return f"{' '.join(output.command)}: {ending}"
 
 
 def _raw(outputs: Sequence[ToolOutput], *, redact: bool) -> Iterator[tuple[str, str]]:
-    for output in (each for each in outputs if each.text or each.ending is Ending.DONE):
+    for output in (each for each in outputs if each.text):
         yield (
             f"raw/{COMMANDS[output.command]}",
             redacted_output(output.command[0], output.text) if redact else output.text,

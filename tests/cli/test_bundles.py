@@ -94,6 +94,15 @@ def test_a_tool_that_is_missing_or_hangs_costs_a_line(command, install):
 
 
 @pytest.mark.usefixtures("broken_machine")
+def test_a_tool_that_prints_nothing_leaves_no_empty_file(command, install):
+    install("nvidia-smi", OUTPUTS["nvidia-smi"], other="exit 0")  # as `nvlink -e` does where a guest sees no NVLink
+    command("collect", "-o", "node.tar.gz")
+    files = members("node.tar.gz")
+    assert "nvidia-smi nvlink -e: printed nothing" in files["contents.txt"]
+    assert all(files.values())
+
+
+@pytest.mark.usefixtures("broken_machine")
 def test_redaction_covers_every_member_and_keeps_every_fault(command):
     command("collect", "-o", "whole.tar.gz")
     command("collect", "-o", "node.tar.gz", "--redact")
