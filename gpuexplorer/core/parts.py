@@ -74,6 +74,14 @@ def by_host(gpus: Iterable[Gpu]) -> list[list[Gpu]]:
     return grouped(gpus, lambda gpu: gpu.host)
 
 
+UNNUMBERED = {"index": "The source does not number its GPUs."}  # a GPU's `unknown`
+
+
+def is_numbered(gpu: Gpu) -> bool:
+    """Whether its index is the source's own, and not only its place in a list."""
+    return "index" not in gpu.unknown
+
+
 class NumaNode(Record, frozen=True):
     """CPUs and the memory beside them. The index is unique across all hosts of a topology."""
 

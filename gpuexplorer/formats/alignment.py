@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.health import GpuHealth, worst_health
-from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.parts import Gpu, is_numbered
 from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.formats.graph_merging import filled
 from gpuexplorer.formats.matching import (
@@ -63,9 +63,7 @@ class Alignment:
         """As where a test of one GPU was run on each in turn."""
         both = [(each, each.snapshot.topology) for each in (self._first, reading)]
         return all(
-            each.kind is ReadingKind.PARTIAL
-            and topology.gpus_hidden
-            and not any("index" in gpu.unknown for gpu in topology.gpus)
+            each.kind is ReadingKind.PARTIAL and topology.gpus_hidden and all(map(is_numbered, topology.gpus))
             for each, topology in both
         ) and {gpu.index for gpu in self.gpus}.isdisjoint(gpu.index for gpu in reading.snapshot.topology.gpus)
 
@@ -75,7 +73,7 @@ class Alignment:
             indices, identified = match_some(self.gpus, own, all_of_them=not topology.gpus_hidden)
         else:
             indices, identified = match_gpus(self.gpus, own)
-        if any(indices[gpu.index] != gpu.index and "index" not in gpu.unknown for gpu in own):
+        if any(indices[gpu.index] != gpu.index and is_numbered(gpu) for gpu in own):
             self.notes.append(
                 f"{reading.title} numbers the GPUs differently, and was renumbered as {self._first.title}."
             )
@@ -83,15 +81,14 @@ class Alignment:
         self._by_number_alone |= differ and not identified
         reading = replace(reading, snapshot=renumbered(reading.snapshot, indices))
         by_index = {gpu.index: gpu for gpu in reading.snapshot.topology.gpus}
-        is_drivers_list = not topology.gpus_hidden and all(gpu.bus_id and "index" not in gpu.unknown for gpu in own)
-        self.gpus = [
-            _combined(gpu, by_index[gpu.index], partial=partial)
-            if gpu.index in by_index
-            else replace(gpu, health=worst_health([gpu.health, GpuHealth(unlisted=True)]))
-            if is_drivers_list
-            else gpu
-            for gpu in self.gpus
-        ]
+        is_drivers_list = not topology.gpus_hidden and all(gpu.bus_id and is_numbered(gpu) for gpu in own)
+
+        def updated(gpu: Gpu) -> Gpu:
+            if gpu.index in by_index:
+                return _combined(gpu, by_index[gpu.index], partial=partial)
+            return replace(gpu, health=worst_health([gpu.health, GpuHealth(unlisted=True)])) if is_drivers_list else gpu
+
+        self.gpus = list(map(updated, self.gpus))
         return reading
 
 
@@ -114,7 +111,7 @@ def by_priority(readings: Sequence[Reading]) -> list[Reading]:
 def _combined(gpu: Gpu, other: Gpu, *, partial: bool) -> Gpu:
     """No sign of a fault in either is lost."""
     both = replace(filled(gpu, other), health=worst_health([gpu.health, other.health]))
-    if "index" in gpu.unknown and "index" not in other.unknown:  # lspci's, whose names are not the driver's
+    if is_numbered(other) and not is_numbered(gpu):  # lspci's, whose names are not the driver's
         both = replace(both, name=other.name or gpu.name, unknown=other.unknown)
     if partial and other.nvlinks_up is not None and other.nvlinks_up < (both.nvlinks_up or 0):
         both = replace(both, nvlinks_up=other.nvlinks_up, nvlinks_down=other.nvlinks_down)

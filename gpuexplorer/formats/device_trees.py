@@ -60,6 +60,11 @@ def whole_number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch("[0-9]{1,18}", text) else None
 
 
+def link_width(lanes: int | None) -> int | None:
+    """Virtual and lost devices say 0, 63 or 255 lanes."""
+    return lanes if lanes in (1, 2, 4, 8, 12, 16, 32) else None
+
+
 def mask_bits(mask: str | None) -> int:
     """From 32-bit words between commas, of which hwloc leaves the zeros empty."""
     if not mask or not _MASK.fullmatch(mask):

@@ -125,14 +125,10 @@ def _with_link_states(graph: Topology, other: Topology) -> Topology:
     """Each PCIe link with what the other output says of it. The narrower width counts."""
 
     def identity(topology: Topology, link: Link) -> str | None:
+        if link.kind is not LinkKind.PCIE:
+            return None
         part = topology.parts[link.b]
-        return (
-            None
-            if link.kind is not LinkKind.PCIE
-            else link.b
-            if isinstance(part, Gpu)
-            else getattr(part, "bus_id", None)
-        )
+        return link.b if isinstance(part, Gpu) else getattr(part, "bus_id", None)
 
     states = {key: link for link in other.links if (key := identity(other, link))}
     links = (

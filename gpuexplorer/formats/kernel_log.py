@@ -44,8 +44,10 @@ def _is_mostly(line: re.Pattern[str], sample: str) -> bool:
 
 def read_kernel_log(text: str, label: str, *, certain: bool = False) -> Iterator[Reading]:
     """One reading for each host. With `certain`, a log in which the driver says nothing counts too."""
+    if not (certain or _DRIVER_SPOKE.search(text)):
+        return
     logs: dict[str | None, KernelLog] = defaultdict(KernelLog)
-    for section_host, section in host_sections(text) if certain or _DRIVER_SPOKE.search(text) else ():
+    for section_host, section in host_sections(text):
         host = section_host
         for before, message in driver_lines(section):
             if message[0] != "-" and not section_host and len(logs) < _MOST_HOSTS:  # the journal's own marks name none
@@ -54,7 +56,7 @@ def read_kernel_log(text: str, label: str, *, certain: bool = False) -> Iterator
             logs[host].feed(before, message)
     if len(logs) > 1 and None in logs and not (logs[None].events() or logs[None].damaged_lines):
         del logs[None]
-    for host, log in (logs or ({None: KernelLog()} if certain or _DRIVER_SPOKE.search(text) else {})).items():
+    for host, log in (logs or {None: KernelLog()}).items():
         reading = log_reading(label, log.events(), log.damaged_lines)
         yield on_host(reading, host) if host else reading
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpuexplorer.core.ends import gpu_end, rank_end
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.parts import Gpu, Link
+from gpuexplorer.core.parts import Gpu, Link, is_numbered
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted
 from gpuexplorer.routing.hardware import find_gpu_spec
@@ -76,7 +76,7 @@ def _some_by_number(known: Sequence[Gpu], some: Sequence[Gpu], *, all_of_them: b
     by_index = {gpu.index: gpu for gpu in known}
     if len({gpu.host for gpu in known}) > 1:
         raise MismatchError("one spans several hosts, and the other does not say which it is of")
-    unnumbered = any("index" in gpu.unknown for gpu in some)
+    unnumbered = not all(map(is_numbered, some))
     if unnumbered and len(known) == len(some) and (len(known) == 1 or all(gpu.bus_id for gpu in some)):
         return list(zip(known, some, strict=True))
     if unnumbered:
@@ -91,7 +91,7 @@ def could_be_some_of(known: Sequence[Gpu], fewer: Sequence[Gpu]) -> bool:
     facts: tuple[Callable[[Gpu], object], ...] = (
         lambda gpu: gpu.host,
         lambda gpu: gpu.bus_id,
-        lambda gpu: None if "index" in gpu.unknown else model_of(gpu),
+        lambda gpu: model_of(gpu) if is_numbered(gpu) else None,
     )
     pairs = ([set(filter(None, map(fact, gpus))) for gpus in (known, fewer)] for fact in facts)
     return len(fewer) < len(known) and all(theirs <= mine for mine, theirs in pairs if mine)

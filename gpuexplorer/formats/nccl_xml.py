@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Reading, ReadingKind
-from gpuexplorer.formats.device_trees import NVIDIA, cpu_list, gpu_name, numbering, whole_number
+from gpuexplorer.formats.device_trees import NVIDIA, cpu_list, gpu_name, link_width, numbering, whole_number
 from gpuexplorer.formats.graph import Graph
 from gpuexplorer.formats.reading import imported, quoted
 from gpuexplorer.routing.hardware import PCIE_GENERATIONS_BY_GT_PER_S
@@ -152,7 +152,5 @@ def _pcie_link(parent: str, part: str, pci: Element) -> Link:
     if (_hex(pci, "vendor"), _hex(pci, "device")) == _EMULATED_SWITCH:
         return Link(parent, part, LinkKind.PCIE)
     speed = _SPEED.match(pci.get("link_speed", ""))
-    lanes = whole_number(pci.get("link_width"))
-    # A virtual machine reports 0 or 255 lanes where it does not know.
-    width = lanes if lanes in (1, 2, 4, 8, 12, 16, 32) else None
+    width = link_width(whole_number(pci.get("link_width")))
     return Link(parent, part, LinkKind.PCIE, PCIE_GENERATIONS_BY_GT_PER_S.get(speed[1]) if speed else None, width)

@@ -15,8 +15,6 @@ from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.snapshot import Reading, ReadingKind, Snapshot, Source
 from gpuexplorer.core.topology import MAX_GPUS, Topology
 
-UNNUMBERED = {"index": "The source does not number its GPUs."}  # a GPU's `unknown`
-
 _MAX_QUOTE_CHARS = 200
 
 

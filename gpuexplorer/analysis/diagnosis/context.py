@@ -15,7 +15,7 @@ from gpuexplorer.core.ends import ALL, gpu_end, gpu_index
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.health import worst_health
 from gpuexplorer.core.measurement import Cell
-from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode, is_numbered
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.formats.graph_merging import filled
 from gpuexplorer.routing.completion import as_built, completed
@@ -60,9 +60,7 @@ class Context:
         for gpu in self.gpus:
             for hop in self.routing.climb(gpu):
                 self.beneath[hop.src].append(gpu)
-        self._is_excerpt = any("index" in gpu.unknown for gpu in self.gpus.values()) and not any(
-            map(self.is_placed, self.gpus)
-        )
+        self._is_excerpt = not (all(map(is_numbered, self.gpus.values())) or any(map(self.is_placed, self.gpus)))
         self.nvlinks_stated = states_nvlinks(self.stated)
 
     @cached_property

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.units import KIB
+from gpuexplorer.formats.device_trees import link_width
 from gpuexplorer.routing.hardware import PCIE_GENERATIONS_BY_GT_PER_S
 
 _HEADER = re.compile(r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])\s+([^:]{3,80}): (.{1,300})")
@@ -18,7 +19,6 @@ _PORT_TYPE = re.compile(r"Express (?:\(v[0-9]\) )?(Root|Upstream|Downstream) Por
 _NUMA_NODE = re.compile(r"NUMA node:? ([0-9]{1,4})")
 _BAR1 = re.compile(r"Region [12]: Memory at \S{1,20} \(64-bit, prefetchable\).{0,30}\[size=([0-9]{1,4})([KMGT])\]")
 _REDIRECT = re.compile(r"(?:Req|Cmplt)Redir\+")
-_WIDTHS = (1, 2, 4, 8, 12, 16, 32)  # virtual and lost devices say 0, 63 or 255
 
 
 @dataclass
@@ -51,9 +51,7 @@ class PciFunction:
             field_name = "capable" if link[1] == "Cap" else "trained"
             if getattr(self, field_name):
                 return False
-            setattr(
-                self, field_name, LinkState(_generation(link[2]), int(link[3]) if int(link[3]) in _WIDTHS else None)
-            )
+            setattr(self, field_name, LinkState(_generation(link[2]), link_width(int(link[3]))))
         elif "ACSCtl:" in line:
             if self.redirects is not None:
                 return False

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.parts import BridgeKind, Gpu, Link, LinkKind, NumaNode
+from gpuexplorer.core.parts import UNNUMBERED, BridgeKind, Gpu, Link, LinkKind, NumaNode
 from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.formats.device_trees import MAX_DEPTH, gpu_name
 from gpuexplorer.formats.graph import Graph
 from gpuexplorer.formats.lspci.listing import LinkState, Listing, PciFunction, listings
 from gpuexplorer.formats.lspci.tree import tree_functions
-from gpuexplorer.formats.reading import UNNUMBERED, check_gpu_count, partial_reading, quoted
+from gpuexplorer.formats.reading import check_gpu_count, partial_reading, quoted
 
 NO_RESPONSE = "This GPU does not respond on the PCIe bus."
 
@@ -67,11 +67,7 @@ class _Machine:
         }
         return partial_reading(
             label,
-            "lspci -vv"
-            if any(each.trained for each in functions)
-            else "lspci"
-            if any(each.kind for each in functions)
-            else "lspci -t",
+            _command(listing),
             self._graph.topology(),
             conditions=self._conditions,
             notes=(note for note, applies in notes.items() if applies),
@@ -143,6 +139,12 @@ class _Machine:
             self._graph.numa_nodes += [node] if node and node not in self._graph.numa_nodes else []
             self._ids[bus] = self._graph.add_root(node.id if node else None, inferred=False)
         return self._ids[bus]
+
+
+def _command(listing: Listing) -> str:
+    if any(each.trained for each in listing.functions.values()):
+        return "lspci -vv"
+    return "lspci" if any(each.kind for each in listing.functions.values()) else "lspci -t"
 
 
 def _is_rdma_adapter(function: PciFunction) -> bool:

@@ -9,6 +9,7 @@ from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.error_text import DRIVER_CODE
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine, Kernel
+from gpuexplorer.core.parts import UNNUMBERED
 from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import HIDDEN_GPU_REASON
@@ -20,7 +21,6 @@ from gpuexplorer.formats.nccl_rows import DATA_TYPES
 from gpuexplorer.formats.nvbandwidth.results import SKIPPED, WAIVED
 from gpuexplorer.formats.nvbandwidth.testcases import find_testcase
 from gpuexplorer.formats.p2p_test_probes import P2pTest
-from gpuexplorer.formats.reading import UNNUMBERED
 from gpuexplorer.formats.smi.gpu_fields import FRAGMENT, NO_ANSWERS
 from gpuexplorer.formats.smi.summary import NO_HANDLE
 from gpuexplorer.machines.discovery.sysfs import ACS_NEEDS_ROOT

@@ -8,14 +8,15 @@ from msgspec.structs import replace
 from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.health import GpuHealth
-from gpuexplorer.core.parts import Gpu, Link, LinkKind
+from gpuexplorer.core.parts import UNNUMBERED, Gpu, Link, LinkKind
 from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.core.units import MIB
 from gpuexplorer.formats.graph import Graph
-from gpuexplorer.formats.reading import UNNUMBERED, partial_reading, quoted
+from gpuexplorer.formats.reading import partial_reading, quoted
 
 Fields = dict[str, str]
 
+BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 NO_ANSWERS = "nvidia-smi gets errors in place of this GPU's readings."
 FRAGMENT = "Part of `nvidia-smi -q` names no GPU, so its numbers are only a count. Give the whole output."
 

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element
 from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.formats.device_trees import whole_number
 from gpuexplorer.formats.reading import check_gpu_count
-from gpuexplorer.formats.smi.gpu_fields import Fields, query_reading
+from gpuexplorer.formats.smi.gpu_fields import BUS_ID, Fields, query_reading
 
-_GPU = re.compile(r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
+_GPU = re.compile(rf"GPU ({BUS_ID})")
 _ENTRY = re.compile(r"([A-Z][\w ./-]{0,70}?)\s*+:\s++(.{1,200})")
 _HEADING = re.compile(r"[A-Z][\w ./-]{0,70}")
 _MOST_WORDS = 3

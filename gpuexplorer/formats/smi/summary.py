@@ -5,23 +5,22 @@ from collections.abc import Iterator, Sequence
 
 from gpuexplorer.core.bus_ids import bus_id
 from gpuexplorer.core.health import GpuHealth
-from gpuexplorer.core.parts import Gpu
+from gpuexplorer.core.parts import UNNUMBERED, Gpu
 from gpuexplorer.core.snapshot import Reading
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.core.units import MIB
-from gpuexplorer.formats.reading import UNNUMBERED, check_gpu_count, gpu_number, partial_reading, quoted, runs
-from gpuexplorer.formats.smi.gpu_fields import NO_ANSWERS
+from gpuexplorer.formats.reading import check_gpu_count, gpu_number, partial_reading, quoted, runs
+from gpuexplorer.formats.smi.gpu_fields import BUS_ID, NO_ANSWERS
 
 NO_HANDLE = "nvidia-smi cannot reach this GPU."
 
-_ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _BANNER = re.compile(
     r"NVIDIA-SMI [0-9]\S{0,20} +(?:Driver|KMD) Version: ([0-9.]{1,20})(?: +CUDA \D{0,14}([0-9.]{1,9}))?"
 )
-_ROW = re.compile(rf"([0-9]{{1,9}}) (.{{1,60}}?) (?:On|Off|N/A|TCC|WDDM|MCDM|ERR!) ({_ADDRESS}) \S{{1,4}} (\S{{1,12}})")
+_ROW = re.compile(rf"([0-9]{{1,9}}) (.{{1,60}}?) (?:On|Off|N/A|TCC|WDDM|MCDM|ERR!) ({BUS_ID}) \S{{1,4}} (\S{{1,12}})")
 _MEMORY = re.compile(r"/ ([0-9]{1,9})MiB")
 _NO_HANDLE = re.compile(
-    rf"Unable to determine the device handle for (?:GPU|gpu)(?: ?[0-9]{{1,4}}: )? ?({_ADDRESS}): ?(.{{0,99}})"
+    rf"Unable to determine the device handle for (?:GPU|gpu)(?: ?[0-9]{{1,4}}: )? ?({BUS_ID}): ?(.{{0,99}})"
 )
 _NO_DRIVER = re.compile(r"NVIDIA-SMI has failed because|Failed to initialize NVML|^No devices were found")
 _FEWEST_ERRORS = 2  # a healthy card may fail on its fan or its power alone
