@@ -43,12 +43,13 @@ def measure_for_check(
     wait: Callable[[Run], Snapshot] = Run.result,
     *,
     with_nccl: bool = True,
+    preset: str = "quick",
 ) -> Snapshot:
     """An interrupt returns what is finished. A fault that the driver reports is not measured again."""
     if not connection.topology.gpus or connection.no_gpu_cause is Cause.SOFTWARE:
         raise NoGpuError(connection)
     references.require_like_hardware(connection.topology)
-    first = wait(connection.start(*(probes := _probes(connection.topology)), gpus=references.gpus))
+    first = wait(connection.start(*(probes := _probes(connection.topology)), preset=preset, gpus=references.gpus))
     several = len(references.gpus or connection.topology.gpus) > 1
     if with_nccl and several and _ALL_REDUCE not in probes and not first.was_stopped:
         # A run of its own, so that a hang costs nothing of what the copies have shown.

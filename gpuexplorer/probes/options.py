@@ -8,7 +8,7 @@ from typing import TypeGuard
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.core.units import GIB, KIB, format_bytes
 
-PRESETS = ("quick", "full")
+PRESETS = ("quick", "full", "screen")
 STATISTICS = ("median", "mean")
 SIZE_STEP_BYTES = KIB  # a split-warp copy moves 512 bytes each way at the least
 MAX_SIZE_BYTES = 256 * GIB
@@ -42,7 +42,12 @@ class RunOptions:
 
     @property
     def quick(self) -> bool:
-        return self.preset == "quick"
+        """Whether it takes `quick`'s sizes and samples, as `screen` does too."""
+        return self.preset != "full"
+
+    @property
+    def screen(self) -> bool:
+        return self.preset == "screen"
 
     def as_arguments(self) -> dict[str, str | int | tuple[int, ...]]:
         return {name: value for name, value in asdict(self).items() if value is not None}
