@@ -1,6 +1,6 @@
 """Attributing slow paths to the fewest parts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -40,6 +40,20 @@ def smallest_cover(explains: Mapping[Suspect, set[int]]) -> Iterator[tuple[list[
         for item in most:
             for suspect in suspects_of[item]:
                 left[suspect].discard(item)
+
+
+def behind_slow_pairs(
+    slow: Sequence[Iterable[Suspect]], sound: Iterable[Iterable[Suspect]], least_share: float = 1.0
+) -> list[tuple[list[Suspect], set[int]]]:
+    """The fewest suspects behind slow pairs, each with the positions in `slow` of those that it explains.
+
+    A pair is given as its suspects, such as its two nodes. One counts only if `least_share` of its pairs are slow, which
+    clears the partners of a bad node. Suspects that the pairs cannot tell apart, as the two of a lone pair, come together.
+    """
+    cleared = Counter(suspect for pair in sound for suspect in pair)
+    crossed = group_values((suspect, at) for at, pair in enumerate(slow) for suspect in pair)
+    suspected = {each: set(at) for each, at in crossed.items() if len(at) >= least_share * (len(at) + cleared[each])}
+    return list(smallest_cover(suspected))
 
 
 def by_faulty_gpu(
