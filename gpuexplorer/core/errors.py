@@ -11,17 +11,29 @@ class ExplorerError(Exception):
     """Base of every error that a user can cause. Its text is for people; programs read the attributes."""
 
     def __init__(
-        self, *args: object, cause: Cause | None = None, driver_code: str | None = None, sticky: bool = False
+        self,
+        *args: object,
+        cause: Cause | None = None,
+        driver_code: str | None = None,
+        sticky: bool = False,
+        lost_ranks: tuple[int, ...] = (),
     ) -> None:
         super().__init__(*args)
         self.cause = cause
         self.driver_code = driver_code  # such as CUDA_ERROR_ILLEGAL_ADDRESS
         self.sticky = sticky  # the CUDA context may be unusable until its process is replaced
+        self.lost_ranks = lost_ranks  # that died or did not respond
 
     @classmethod
     def wrapping(cls, error: "ExplorerError", message: str | None = None) -> Self:
         """An error of this class with another's attributes."""
-        return cls(message or str(error), cause=error.cause, driver_code=error.driver_code, sticky=error.sticky)
+        return cls(
+            message or str(error),
+            cause=error.cause,
+            driver_code=error.driver_code,
+            sticky=error.sticky,
+            lost_ranks=error.lost_ranks,
+        )
 
 
 class MeasurementError(ExplorerError):

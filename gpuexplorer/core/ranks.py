@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
+from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.record import Record
 
 HIDDEN_GPU_REASON = "The launcher hides each rank's GPU from the other."
@@ -23,6 +24,15 @@ class Rank(Record, frozen=True):
     host: str | None = None
     gpu_of: int | None = None  # the lowest rank on the same physical GPU, which may be this one; None without a GPU
     peers_hidden: bool = False  # it cannot see the GPU of some other rank of its node
+
+
+def by_node(ranks: Sequence[Rank]) -> list[list[Rank]]:
+    return grouped(ranks, lambda rank: rank.host)
+
+
+def positions_on_node(ranks: Sequence[Rank]) -> dict[int, int]:
+    """Each rank's place among those of its node, from 0. With a NIC for each GPU, that is its rail."""
+    return {rank.index: position for node in by_node(ranks) for position, rank in enumerate(node)}
 
 
 def placement_of(ranks: Sequence[Rank]) -> Placement:

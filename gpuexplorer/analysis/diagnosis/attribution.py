@@ -47,8 +47,8 @@ def behind_slow_pairs(
 ) -> list[tuple[list[Suspect], set[int]]]:
     """The fewest suspects behind slow pairs, each with the positions in `slow` of those that it explains.
 
-    A pair is given as its suspects, such as its two nodes. One counts only if `least_share` of its pairs are slow, which
-    clears the partners of a bad node. Suspects that the pairs cannot tell apart, as the two of a lone pair, come together.
+    A pair is given as its suspects, such as its two nodes. One counts only if `least_share` of its pairs are slow,
+    which clears a bad node's partners. Suspects that cannot be told apart, as the two of a lone pair, come together.
     """
     cleared = Counter(suspect for pair in sound for suspect in pair)
     crossed = group_values((suspect, at) for at, pair in enumerate(slow) for suspect in pair)
