@@ -1,0 +1,1 @@
+"""Judging many nodes together, from runs on single nodes and on pairs."""
