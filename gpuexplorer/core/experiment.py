@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from gpuexplorer.core.collectives import CollectiveCall, NcclSetup
+from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.record import Record
 
@@ -103,7 +104,13 @@ class Handshake(Record, frozen=True):
     rounds: int
 
 
-Experiment = Copies | Chase | SmMap | Handshake | Messages | CollectiveCall
+class Round(Record, frozen=True):
+    """Experiments that share no rank, GPU or link, and so run at once. Its copies have the same loops and warm-ups."""
+
+    experiments: "tuple[Experiment, ...]"
+
+
+Experiment = Copies | Chase | SmMap | Handshake | Messages | CollectiveCall | Round
 
 
 class Sample(Record, frozen=True):
@@ -112,3 +119,5 @@ class Sample(Record, frozen=True):
     figures: tuple[float, ...]
     note: str | None = None
     nccl: NcclSetup | None = None  # what NCCL has chosen in this run so far
+    member: int = 0  # of a round, the position of the experiment that it times
+    error: ExplorerError | None = None  # in place of figures: that member failed, and the round went on

@@ -70,6 +70,8 @@ class Measurement(Cell, frozen=True, kw_only=True):
     loops: int | None = None
     note: str | None = None
     shares_samples: bool = False  # with an identical experiment of the same run
+    round_size: int = 1  # the experiments that ran at once on links of their own, this one included
+    round_value: float | None = None  # its figure in a round, if it was then measured again alone
 
     def __post_init__(self) -> None:
         if (self.status is Status.OK) != (self.value is not None):

@@ -47,6 +47,7 @@ class Run(Displayable):
         self.cells: tuple[Cell, ...] = tuple(cell for job in self._jobs for cell, _ in job.cells)
         """Every cell of the run, in the order in which they are filled."""
         self._measurements: list[Measurement] = []
+        self._round_failures: list[Measurement] = []
         self._conditions: tuple[Conditions, ...] = ()
         self._measurer = JobMeasurer(machine, options)
         self._changed = threading.Condition()
@@ -86,6 +87,7 @@ class Run(Displayable):
         """What is finished so far."""
         identity, measurements = self._machine.identity, tuple(self._measurements)
         gaps = (UNFINISHED,) if len(measurements) < len(self.cells) else ()
+        measurements += tuple(self._round_failures)
         source = Source(
             origin=identity.origin,
             label=identity.label,
@@ -155,7 +157,10 @@ class Run(Displayable):
             measurements = measurer.failed(job, error if isinstance(error, ExplorerError) else internal)
             lost = str(error) if isinstance(error, MachineLostError) else None
         with self._changed:
-            if self._stop_reason and measurements[0].status is Status.FAILED:  # stopping is what made it fail
-                return measurer.without_value(job, Status.CANCELLED, self._stop_reason)
-            self._stop_reason = self._stop_reason or lost
+            if self._stop_reason:  # stopping is what made any fail
+                cancelled = measurer.without_value(job, Status.CANCELLED, self._stop_reason)
+                pairs = zip(measurements, cancelled, strict=True)
+                return [instead if each.status is Status.FAILED else each for each, instead in pairs]
+            self._round_failures = list(measurer.round_failures)
+            self._stop_reason = lost
         return measurements

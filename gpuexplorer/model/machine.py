@@ -9,12 +9,13 @@ from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_end, gpu_index
 from gpuexplorer.core.errors import CorruptError, MeasurementError, UnsupportedError
-from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, Sample, SmMap, Transfer
+from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, Round, Sample, SmMap, Transfer
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.messages import Exchange, Messages
 from gpuexplorer.core.parts import Gpu, NumaNode
 from gpuexplorer.core.units import format_bytes
 from gpuexplorer.machines.machine import Identity, Machine
+from gpuexplorer.machines.rounds import measure_merged
 from gpuexplorer.model.conditions import conditions_of
 from gpuexplorer.model.flows import Flows
 from gpuexplorer.model.latency import chase_ns
@@ -50,6 +51,9 @@ class ModelMachine(Machine):
         self.nccl_paths = nccl_paths(machine_spec, self._routes)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        if isinstance(experiment, Round):
+            yield from measure_merged(self, experiment, sampling)
+            return
         if isinstance(experiment, Messages):
             yield Sample((experiment.figure(self._step_s(experiment)),))
             return

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.ends import HOST, gpu_end, gpu_index, numa_end
-from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, SmMap
+from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, Round, SmMap
 from gpuexplorer.core.topology import Topology
 
 
@@ -32,6 +32,9 @@ def _buffers(experiment: Experiment) -> Iterator[tuple[str, str, int]]:
                 for end in [transfer.src] if one_buffer else (transfer.src, *(transfer.group or [transfer.dst])):
                     pageable = transfer.engine is Engine.PAGEABLE and gpu_index(end) is None
                     yield end, transfer.initiator, 0 if pageable else transfer.size_bytes
+        case Round():
+            for member in experiment.experiments:
+                yield from _buffers(member)
         case Chase():
             yield experiment.memory, experiment.reader, experiment.size_bytes
             yield experiment.reader, experiment.reader, 0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuexplorer.core.ends import ALL
-from gpuexplorer.core.experiment import Experiment
+from gpuexplorer.core.experiment import Experiment, Round
 from gpuexplorer.core.measurement import Cell, Unit
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import ProbeInfo
@@ -20,6 +20,15 @@ class Job:
     cells: tuple[tuple[Cell, tuple[int, ...]], ...]
     unsupported: str | None = None  # why it is not run; only then may there be no experiment
     profiled: bool = False  # a cell keeps its figures as a profile, and is their mean
+    members: tuple["Job", ...] = ()  # of a round
+
+
+def round_of(jobs: Sequence[Job]) -> Job:
+    """Jobs that can all run, and share no rank, GPU or link, as one."""
+    if len(jobs) == 1:
+        return jobs[0]
+    together = Round(tuple(job.experiment for job in jobs if job.experiment))
+    return Job(together, tuple(cell for job in jobs for cell in job.cells), members=tuple(jobs))
 
 
 def impossible(probe: str, unit: Unit, reason: str) -> Job:

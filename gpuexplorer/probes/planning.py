@@ -27,7 +27,7 @@ def plan(probes: Iterable[Probe | PlannedProbe], topology: Topology, options: Ru
             if isinstance(probe, PlannedProbe)
             else _Planner(probe, topology, gpus, options).jobs()
         )
-    return [placed(job, topology) for job in jobs] if topology.ranks else jobs
+    return [job if job.members else placed(job, topology) for job in jobs] if topology.ranks else jobs
 
 
 @dataclass(frozen=True)
