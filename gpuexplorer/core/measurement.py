@@ -70,6 +70,7 @@ class Measurement(Cell, frozen=True, kw_only=True):
     loops: int | None = None
     note: str | None = None
     shares_samples: bool = False  # with an identical experiment of the same run
+    lost_ranks: tuple[int, ...] = ()  # that died or did not respond
     round_size: int = 1  # the experiments that ran at once on links of their own, this one included
     round_value: float | None = None  # its figure in a round, if it was then measured again alone
 

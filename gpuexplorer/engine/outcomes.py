@@ -75,7 +75,8 @@ class JobMeasurer:
             self._add_round_failure(job, error, "")
             return self.without_value(job, Status.CANCELLED, f"Its round did not finish. {error}")
         status = _STATUSES.get(type(error), Status.FAILED)
-        return self.without_value(job, status, str(error), error.cause, error.driver_code)
+        cells = self.without_value(job, status, str(error), error.cause, error.driver_code)
+        return [replace(each, lost_ranks=error.lost_ranks) for each in cells]
 
     def without_value(
         self, job: Job, status: Status, reason: str, cause: Cause | None = None, driver_code: str | None = None
