@@ -1,1 +1,5 @@
 """The command line."""
+
+import time
+
+FIRST_IMPORT_S = time.monotonic()

@@ -1,35 +1,40 @@
 """`gpuexplorer check`."""
 
-from contextlib import nullcontext
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuexplorer.cli.check_judging import Judging
+from gpuexplorer.cli.check_output import FORMATS, CheckOutput
+from gpuexplorer.cli.job import join_job
 from gpuexplorer.cli.options import (
+    AloneOption,
     FaultsOption,
     GpusOption,
     HostsOption,
     JsonOption,
+    LauncherOption,
     MachineOption,
     NetworkOption,
+    RanksOption,
     parse_gpus,
     refuse_files_with_machine,
     refuse_hosts_without_model,
 )
-from gpuexplorer.cli.output import Output
 from gpuexplorer.cli.progress import wait_for, working
-from gpuexplorer.cli.signals import received, stop_on_signal
-from gpuexplorer.cli.streams import OutputError, write_bytes
-from gpuexplorer.cli.terminal import show, stderr, stdout
-from gpuexplorer.core.errors import ExplorerError
+from gpuexplorer.cli.signals import stop_on_signal
+from gpuexplorer.cli.time_limit import TimeLimit, parse_seconds
+from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.machines.host.cpus import format_cpus
 
 if TYPE_CHECKING:
-    from gpuexplorer.analysis.diagnosis import Diagnosis
     from gpuexplorer.analysis.diagnosis.references import References
     from gpuexplorer.core.snapshot import Snapshot
+    from gpuexplorer.engine.connection import Connection
+
+_PRESETS = ("quick", "screen")
 
 
 def check(
@@ -47,112 +52,95 @@ def check(
         typer.Option("--expect", metavar="NAME", help="The model or TOML file that this machine should match."),
     ] = None,
     network: NetworkOption = None,
+    format: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help=f"Of the verdict: {', '.join(FORMATS)}.")
+    ] = None,
     as_json: JsonOption = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say what was checked, and why the rest was not.")
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 on a warning, or with no verdict.")] = False,
+    time_limit: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SECONDS", help="End within this time, such as 90s or 2m. An unfinished check is no pass."
+        ),
+    ] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="quick|screen", help="screen is linear in the GPUs, and the default with ranks."),
+    ] = None,
     machine: MachineOption = None,
     faults: FaultsOption = None,
     hosts: HostsOption = None,
     gpus: GpusOption = None,
+    ranks: RanksOption = None,
+    launcher: LauncherOption = None,
+    alone: AloneOption = False,
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Save what was judged: .json, .csv, .html, .md, or - for stdout."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Save what was judged (.json, .csv, .html, .md, or - for stdout), or the verdict (.prom, .xml).",
         ),
     ] = None,
 ) -> None:
     """Give a verdict, and name the faulty part.
 
-    With no file, measure this machine.
+    With no file, measure this machine. Under srun or mpiexec each process checks its own node, unless --ranks is given.
     """
-    from gpuexplorer.analysis.diagnosis.references import References
-    from gpuexplorer.analysis.diagnosis.verdict import diagnose_readings, diagnose_snapshot
-    from gpuexplorer.formats.loading import load_arguments, read_arguments
-    from gpuexplorer.formats.merging import can_merge
-    from gpuexplorer.formats.runs import combined
+    report = CheckOutput(output, format, [*(files or []), baseline, expected, machine], strict=strict, verbose=verbose)
+    with report.reporting_errors():
+        report.validate(format, as_json=as_json)
+        refuse_files_with_machine(files, machine, faults)
+        refuse_hosts_without_model(machine, hosts)
+        _refuse_with_files(files, gpus=gpus, preset=preset, ranks=ranks, launcher=launcher, alone=alone or None)
+        if preset is not None and preset not in _PRESETS:
+            raise unknown_name("preset for check called", preset, _PRESETS)
+        chosen_gpus = parse_gpus(gpus)
+        limit = None if time_limit is None else TimeLimit(parse_seconds(time_limit))
+    report.scope = f"GPUs {format_cpus(chosen_gpus)} only" if chosen_gpus else ""
 
-    refuse_files_with_machine(files, machine, faults)
-    refuse_hosts_without_model(machine, hosts)
-    if files and gpus:
-        raise ExplorerError("--gpus chooses the GPUs to measure, so it does not go with files.")
-    target = Output(output, [*(files or []), baseline, expected, machine]) if output else None
-    if target and target.is_stdout and as_json:
-        raise ExplorerError("--json and `-o -` both want standard output. Give -o a file.")
-    references = References(
-        load_arguments([str(baseline)]) if baseline else None, expected, parse_gpus(gpus), network=network, hosts=hosts
-    )
-    with working("Reading") if files else nullcontext():
-        readings = read_arguments(files) if files else []
-    scope = f"GPUs {format_cpus(references.gpus)} only" if references.gpus else ""
-    report = partial(_print, as_json=as_json, verbose=verbose, scope=scope, target=target)
-    if readings and not can_merge(readings):
-        snapshots = [reading.snapshot for reading in readings]
-        with working("Checking"):
-            diagnosis = diagnose_readings(readings, references, with_rates=as_json)
-        report(diagnosis, snapshots)
-        if target:
-            raise ExplorerError(
-                f"{output} was not written: a snapshot holds one machine, and these files have several."
-            )
-    else:
-        snapshot = combined(readings) if readings else measured(machine, faults, references, hosts)
-        unsaved = _save(target, snapshot)  # first, so that nothing that follows can lose it
-        with working("Checking"):
-            diagnosis = diagnose_snapshot(snapshot, references, with_rates=as_json)
-        report(diagnosis, [snapshot])
-        if unsaved:
-            raise unsaved
-    interrupted = bool(received) and diagnosis.verdict == "unknown"  # the signal's status says more than 1 would
-    if diagnosis.verdict == "fail" or (strict and diagnosis.verdict != "pass" and not interrupted):
-        raise typer.Exit(1)
+    def open_machine() -> "Connection":
+        from gpuexplorer.engine.connection import open_connection
+
+        surrounding = None if ranks is None else join_job(machine, faults, ranks, launcher, alone=alone)
+        return surrounding or open_connection(machine, faults or (), ranks, launcher, hosts)
+
+    judging = Judging(report, limit)
+    with ExitStack() as opened, report.reporting_errors():
+        if limit:
+            opened.enter_context(limit.enforced(judging.last_report))
+        from gpuexplorer.analysis.diagnosis.references import References
+        from gpuexplorer.formats.loading import load_arguments
+
+        earlier = load_arguments([str(baseline)]) if baseline else None
+        references = References(earlier, expected, chosen_gpus, network=network, hosts=hosts)
+        if files:
+            judging.files(files, references)
+        else:
+            default = "quick" if ranks is None and launcher is None else "screen"
+            judging.machine(open_machine, references, preset or default, opened)
+    raise typer.Exit(report.status)
+
+
+def _refuse_with_files(files: list[str] | None, **flags: object) -> None:
+    for name, value in flags.items():
+        if files and value is not None:
+            chooses = "the GPUs" if name == "gpus" else "how"
+            raise ExplorerError(f"--{name} chooses {chooses} to measure, so it does not go with files.")
 
 
 def measured(
-    machine: str | None,
-    faults: list[str] | None,
-    references: "References",
-    hosts: int | None = None,
-    *,
-    with_nccl: bool = True,
+    machine: str | None, faults: list[str] | None, references: "References", *, with_nccl: bool = True
 ) -> "Snapshot":
     from gpuexplorer.analysis.live_check import measure_for_check
     from gpuexplorer.engine.connection import open_connection
 
     with working("Opening the machine"):
-        connection = open_connection(machine, faults or (), hosts=hosts)
+        connection = open_connection(machine, faults or ())
     with connection:
         stop_on_signal(connection.interrupt)
         return measure_for_check(connection, references, wait_for, with_nccl=with_nccl)
-
-
-def _save(target: Output | None, snapshot: "Snapshot") -> ExplorerError | None:
-    try:
-        if target:
-            target.write(snapshot)
-    except ExplorerError as error:
-        return error
-    return None
-
-
-def _print(
-    diagnosis: "Diagnosis",
-    snapshots: list["Snapshot"],
-    *,
-    as_json: bool,
-    verbose: bool,
-    scope: str,
-    target: Output | None,
-) -> None:
-    from gpuexplorer.views.text.verdicts import diagnosis_lines, verdict_lines
-
-    console = stdout(taken=bool(target and target.is_stdout))
-    try:
-        if as_json:
-            write_bytes(diagnosis.to_json() + b"\n")
-        else:
-            show(console, diagnosis_lines(diagnosis, snapshots, console.width, verbose=verbose, scope=scope))
-    except OutputError:
-        show(stderr(), verdict_lines(diagnosis, console.width, scope))
-        raise

@@ -19,7 +19,7 @@ _FORMATS = {".json": "snapshot", ".csv": "csv", ".html": "html", ".htm": "html",
 # Any other ending, such as a host name's, says nothing of the format.
 _OTHER_FORMATS = re.compile(
     r"\.(txt|log|pdf|png|jpe?g|gif|svg|tsv|xlsx?|ods|docx?|pptx|rst|tex|xml|ya?ml|toml|jsonl|ipynb|parquet|feather"
-    r"|h5|np[yz]|pkl|db|sqlite|py|gz|bz2|xz|zst|zip|tar|tgz)"
+    r"|prom|h5|np[yz]|pkl|db|sqlite|py|gz|bz2|xz|zst|zip|tar|tgz)"
 )
 
 
@@ -32,8 +32,11 @@ class Output:
         self.path, self.is_stdout = path, str(path) == "-"
         self._format = _format_of(path, format) or default
         if not self.is_stdout:
-            require_writable(path)
-            _refuse_to_replace(path, [str(each) for each in inputs if each])
+            require_output(path, inputs)
+
+    @staticmethod
+    def names_a_format(path: Path) -> bool:
+        return path.suffix.lower() in _FORMATS
 
     def write(self, snapshot: "Snapshot") -> None:
         content = self._rendered(snapshot)
@@ -54,6 +57,11 @@ class Output:
         from gpuexplorer.formats.exports import rendered
 
         return rendered(snapshot, self._format)
+
+
+def require_output(path: Path, inputs: Iterable[object]) -> None:
+    require_writable(path)
+    _refuse_to_replace(path, [str(each) for each in inputs if each])
 
 
 def require_bundle_path(path: Path) -> None:

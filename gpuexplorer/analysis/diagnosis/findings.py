@@ -151,6 +151,12 @@ class Diagnosis(Sequence[Finding], Displayable):
     provenance: Provenance
     rates: tuple[Rate, ...] = ()  # only on request, since a rack has thousands
     figure_origins: tuple[Origin, ...] = ()  # those of `origins` that gave figures
+    timed_out: bool = False  # the time limit of `check` cut it short
+
+    @property
+    def alarms(self) -> list[Finding]:
+        """The failures and warnings."""
+        return [each for each in self.findings if each.severity is not Severity.INFO]
 
     @property
     def verdict(self) -> str:
@@ -168,9 +174,11 @@ class Diagnosis(Sequence[Finding], Displayable):
         counts = Counter(finding.severity for finding in self)
         nouns = {Severity.FAIL: "failure", Severity.WARN: "warning"}
         found = " and ".join(counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity])
-        figures = counted(self.judged_cells, " and ".join(self.figure_origins) + " figure")
+        figures = counted(self.judged_cells, f"{' and '.join(self.figure_origins)} figure".lstrip())
         worst = [run.name for run in self.runs if run.verdict == self.verdict != "pass"]
         where = f" of {len(self.runs)} runs" * bool(self.runs) + f"; see {listed(worst)}" * bool(worst)
+        if self.timed_out:
+            return f"{found or 'No verdict'}: time ran out after {figures}"
         if not self.judged_cells:
             return f"{found or 'No verdict'}: no bandwidth could be judged{where and ' in any'}{where}"
         if self.verdict == "unknown":
@@ -188,6 +196,7 @@ class Diagnosis(Sequence[Finding], Displayable):
             "undecided",
             "notes",
             "runs",
+            "timed_out",
         )
         hosts, time, driver, cuda = msgspec.structs.astuple(self.provenance)
         return msgspec.json.encode(

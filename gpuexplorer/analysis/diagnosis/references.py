@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -72,6 +73,11 @@ class References:
         self.gpus = gpus
         self._baseline = None if baseline is None else _healthy_baseline(baseline)
         self._model = None if expected is None else _Model(expected, hosts)
+
+    def without_baseline(self) -> "References":
+        others = copy(self)
+        others._baseline = None
+        return others
 
     def left_out(self, context: Context) -> set[str]:
         return {gpu.id for gpu in context.gpus.values() if self.gpus is not None and gpu.index not in self.gpus}

@@ -74,8 +74,8 @@ def _unchecked_in_brief(checks: Sequence[str], width: int) -> str:
 def verdict_lines(diagnosis: Diagnosis, width: int, scope: str = "") -> Iterator[Text]:
     """The last line starts with the verdict, names the part or the `scope` of a pass, and is never wrapped."""
     word, style = f"{diagnosis.verdict.upper()}  ", _STYLES[diagnosis.verdict]
-    alarms = [finding for finding in diagnosis if finding.severity is not Severity.INFO]
-    subject = _subject(alarms[0]) if alarms else scope
+    alarms = diagnosis.alarms
+    subject = subject_words(alarms[0]) if alarms else scope
     line = f"{word}{f'{subject}: ' * bool(subject)}{diagnosis.headline}."
     if len(line) > width:
         yield plain(f"{diagnosis.headline}.")
@@ -87,7 +87,7 @@ def verdict_lines(diagnosis: Diagnosis, width: int, scope: str = "") -> Iterator
     yield last
 
 
-def _subject(finding: Finding) -> str:
+def subject_words(finding: Finding) -> str:
     subjects = finding.subjects or tuple(each.bus_id for each in finding.devices if each.bus_id)
     parts = listed(subjects) if len(subjects) <= 3 else f"{', '.join(subjects[:2])} and {len(subjects) - 2} more"
     return " ".join(filter(None, [parts, f"[{finding.code}]", finding.run and f"in {finding.run}"]))
