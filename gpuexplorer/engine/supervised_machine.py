@@ -8,7 +8,7 @@ from typing import Any
 from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.errors import ExplorerError, MeasurementError, ProcessLostError
-from gpuexplorer.core.experiment import Chase, Copies, Experiment, Sample
+from gpuexplorer.core.experiment import Chase, Copies, Experiment, Round, Sample
 from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.units import BYTES_PER_GB
 from gpuexplorer.engine.supervisor import STOPPED, Child, Supervisor
@@ -45,7 +45,9 @@ class SupervisedMachine(Machine):
             self.close()
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
-        yield from self._call("measure", experiment, sampling, deadline_s=deadline_s(experiment))
+        samples: list[Sample] = self._call("measure", experiment, sampling, deadline_s=deadline_s(experiment))
+        self._loss = self._loss or next((each.error for each in samples if each.error and each.error.sticky), None)
+        yield from samples
 
     def end_run(self) -> tuple[Conditions, ...]:
         conditions: tuple[Conditions, ...] = ()
@@ -126,6 +128,8 @@ def _layout(identity: Identity) -> object:
 
 def deadline_s(experiment: Experiment) -> float:
     match experiment:
+        case Round():
+            return max(map(deadline_s, experiment.experiments))
         case Chase():
             return SAMPLE_DEADLINE_S + experiment.loads * _SLOWEST_LOAD_S
         case Copies():

@@ -10,7 +10,7 @@ from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.experiment import Chase, Copies, Experiment, Sample
+from gpuexplorer.core.experiment import Chase, Copies, Experiment, Round, Sample
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.errors import UnavailableError
@@ -21,6 +21,7 @@ from gpuexplorer.machines.discovery.facts import attempt
 from gpuexplorer.machines.discovery.kmsg import Kmsg
 from gpuexplorer.machines.discovery.sysfs import Sysfs
 from gpuexplorer.machines.machine import Identity, Machine
+from gpuexplorer.machines.rounds import measure_merged
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.stopping import Sampling
 
@@ -47,6 +48,8 @@ class LocalMachine(Machine):
             self._gpus = GpuBench(dict(enumerate(cuda.devices)), topology, recorder)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
+        if isinstance(experiment, Round):
+            return measure_merged(self, experiment, sampling)
         if self._gpus and isinstance(experiment, CollectiveCall):
             from gpuexplorer.machines.nccl.bench import NcclBench  # few runs need it
             from gpuexplorer.machines.nccl.processes import OneProcess

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import UnsupportedError
-from gpuexplorer.core.experiment import Chase, Copies, Engine, Experiment, Handshake, Sample, SmMap
+from gpuexplorer.core.experiment import Aggregate, Chase, Copies, Engine, Experiment, Handshake, Sample, SmMap
 from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.machines.cuda.chase import measure_chase
@@ -58,8 +58,10 @@ class GpuBench:
         self._gate = self._gate or Gate(self.resources.gpu(first.initiator).device)
         for number, sample in enumerate(measure_copies(workspace, self._gate, copies, sampling)):
             if number == 0:
-                with_host = None in (gpu_index(first.src), gpu_index(first.dst)) and not first.group
-                self.recorder.under_load(self._gpu(first.initiator), over_pcie=with_host)
+                timed = copies.transfers if copies.aggregate is Aggregate.EACH else [first]
+                for each in {each.initiator: each for each in reversed(timed)}.values():
+                    with_host = None in (gpu_index(each.src), gpu_index(each.dst)) and not each.group
+                    self.recorder.under_load(self._gpu(each.initiator), over_pcie=with_host)
             yield sample
 
     def _gpu(self, end: str) -> Gpu:
