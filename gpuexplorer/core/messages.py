@@ -1,9 +1,6 @@
 """Messages between ranks: who sends what, and by which protocol."""
 
 from enum import StrEnum
-from typing import Self
-
-from msgspec.structs import replace
 
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.record import Record
@@ -20,21 +17,13 @@ class Exchange(StrEnum):
 
 
 class Messages(Record, frozen=True):
-    """Steps of one exchange. Its figure is GB/s for a stream, and otherwise ns."""
+    """Steps of one exchange. A sample has one figure: GB/s for a stream, and otherwise ns."""
 
     exchange: Exchange
     protocol: Protocol
     ranks: tuple[int, ...]
     size_bytes: int  # of each message
     loops: int | None = None  # steps in a sample; None takes as many as fill a few milliseconds
-    in_pairs: bool = False  # each two of `ranks` are a pair with a figure of its own, and all pairs run at once
-
-    def apart(self) -> tuple[Self, ...]:
-        """The exchange behind each figure of a sample."""
-        if not self.in_pairs:
-            return (self,)
-        pairs = zip(self.ranks[::2], self.ranks[1::2], strict=True)
-        return tuple(replace(self, ranks=pair, in_pairs=False) for pair in pairs)
 
     def figure(self, step_s: float) -> float:
         if self.exchange is Exchange.STREAM:

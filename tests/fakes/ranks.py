@@ -5,6 +5,7 @@ import platform
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import psutil
@@ -17,11 +18,12 @@ from gpuexplorer.engine.ranks.machine import MpiJobMachine
 from gpuexplorer.machines.nccl import processes
 from gpuexplorer.machines.ranks import endpoints, messages, participant
 from gpuexplorer.machines.ranks.rank_machine import RankMachine
-from tests.fakes.cuda import FakeCuda
+from tests.fakes.cuda import FakeCuda, fake_gpus
 from tests.fakes.machines import topology_of
 from tests.fakes.nccl import FakeNcclOverMpi, NcclError
 
 TAG = "GPUEXPLORER_TEST_JOB"
+_FOR_LIFE = ExitStack()  # of a rank
 
 
 def connect(count, factory=None, **options):
@@ -67,6 +69,14 @@ def rank_machine_with_nccl(world, progress, mishap=None):
     elif world.rank == 1 and mishap == "lacks NCCL":
         sys.modules["nccl.bindings"] = None
     return RankMachine(world, progress, platform.node(), topology_of(cuda.cuda), cuda.cuda, {})
+
+
+def rank_machine_on_its_own_node(world, progress):
+    """Its NCCL can be joined only by all ranks together."""
+    cuda = _FOR_LIFE.enter_context(fake_gpus(1))
+    cuda.process, cuda.node = f"rank{world.rank}", f"node{world.rank}"
+    FakeNcclOverMpi(cuda, open_mpi().COMM_WORLD).install()
+    return RankMachine(world, progress, cuda.node, topology_of(cuda.cuda), cuda.cuda, {})
 
 
 def _inject(failure, protocol, marker):

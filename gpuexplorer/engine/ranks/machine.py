@@ -11,7 +11,7 @@ from gpuexplorer.core.errors import (
     ProcessLostError,
     UnsupportedError,
 )
-from gpuexplorer.core.experiment import Experiment, Sample
+from gpuexplorer.core.experiment import Experiment, Round, Sample
 from gpuexplorer.core.messages import Exchange, Messages
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.units import KIB, MIB
@@ -54,8 +54,9 @@ class MpiJobMachine(SupervisedMachine):
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
         try:
-            if isinstance(experiment, Messages) and experiment.protocol.spec.may_crash:
-                self._require_passed_trial(experiment)
+            first = experiment.experiments[0] if isinstance(experiment, Round) else experiment
+            if isinstance(first, Messages) and first.protocol.spec.may_crash:  # a round has one protocol
+                self._require_passed_trial(first)
             yield from super().measure(experiment, sampling)
         except MeasurementError as error:
             if isinstance(error, ProcessLostError) or (error.sticky and not self.restartable):

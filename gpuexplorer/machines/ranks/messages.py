@@ -50,14 +50,14 @@ class MessageBench:
             raise UnsupportedError(f"The launcher hides the GPU of rank{rank} from rank{self._world.rank}.")
         return ordinal
 
-    def prepare(self, messages: Messages) -> None:
-        """Called by every rank of the job."""
-        members = tuple(sorted(messages.ranks))
-        if messages.protocol is Protocol.NVSHMEM:  # it starts once in a process, so it starts for all
+    def prepare(self, messages: Messages, *, in_round: bool) -> None:
+        """Called by every rank of the job. One member of a round stands for all, which have its protocol and size."""
+        members, spec = tuple(sorted(messages.ranks)), messages.protocol.spec
+        # NVSHMEM starts once in a process, and NCCL is too slow to start again for each round, so they start for all.
+        if messages.protocol is Protocol.NVSHMEM or (in_round and spec.collective):
             members = tuple(rank.index for rank in self._ranks if rank.gpu_of is not None)
         self._members = members
         self._collectives.keep_only((messages.protocol, members))
-        spec = messages.protocol.spec
         if spec.collective and spec.scope is not ProtocolScope.PROCESS and self._world.rank in members:
             shared_gpu = share_a_gpu([self._ranks[rank] for rank in members])
             self._collectives.allocate(self._world.subgroup(members), messages, shared_gpu=shared_gpu)
@@ -106,8 +106,9 @@ class MessageBench:
     def _endpoint(self, group: Group, messages: Messages) -> Endpoint:
         protocol, buffers = messages.protocol, self._collectives.buffers
         device = HOST_DEVICE if protocol is Protocol.HOST else self.device_of(group.rank)
+        members = self._members if protocol.spec.collective else group.ranks
         config = EndpointConfig(
-            messages, group.rank, device, self._members, group.transport.signal, group.transport.wait_signal
+            messages, group.rank, device, members, group.transport.signal, group.transport.wait_signal
         )
         if protocol.spec.path is DataPath.POINTER:
             return PointerEndpoint(config, buffers[0])

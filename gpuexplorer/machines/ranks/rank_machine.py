@@ -10,7 +10,7 @@ from gpuexplorer.core.collectives import CollectiveCall
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError, UnsupportedError
-from gpuexplorer.core.experiment import Copies, Experiment, Sample
+from gpuexplorer.core.experiment import Copies, Experiment, Round, Sample
 from gpuexplorer.core.measurement import Origin
 from gpuexplorer.core.messages import Messages
 from gpuexplorer.core.parts import NumaNode
@@ -32,6 +32,7 @@ from gpuexplorer.machines.ranks.fabric import fabric_refusals
 from gpuexplorer.machines.ranks.gpu import ONE_PROCESS_ONLY, RankGpu
 from gpuexplorer.machines.ranks.job_topology import SHARED_GPU_NOTE, LocalTopology, choose_gpu, join
 from gpuexplorer.machines.ranks.messages import MessageBench
+from gpuexplorer.machines.ranks.rounds import Outcome, measure_round
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.placing import participants
 from gpuexplorer.probes.stopping import Sampling
@@ -79,20 +80,16 @@ class RankMachine(Machine):
         self._messages = MessageBench(world, progress, reports, joined.ranks)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
-        ranks = participants(self._topology, experiment)
-        group = self._world.subgroup(rank.index for rank in ranks)
-        outcome: list[Sample] | ExplorerError = []
-        try:
-            if isinstance(experiment, Messages):
-                self._messages.prepare(experiment)
-            if group.rank in group.ranks:
-                outcome = self._progress.collect(self._samples(group, experiment, sampling))
-        except ExplorerError as error:
-            outcome = error
-        if isinstance(outcome := self._world.broadcast(outcome, group.leader), ExplorerError):
+        refusal = self._prepare(experiment)
+
+        def outcome_of(member: Experiment) -> Outcome:
+            return refusal or self._outcome(member, sampling)
+
+        if isinstance(experiment, Round):
+            return measure_round(self._world, self._topology, experiment, outcome_of)
+        leader = min(rank.index for rank in participants(self._topology, experiment))
+        if isinstance(outcome := self._world.broadcast(outcome_of(experiment), leader), ExplorerError):
             raise outcome
-        if share_a_gpu(ranks) and not (isinstance(experiment, Messages) and experiment.protocol is Protocol.HOST):
-            outcome = [replace(each, note=" ".join(filter(None, [SHARED_GPU_NOTE, each.note]))) for each in outcome]
         return iter(outcome)
 
     def cuda_support(self) -> tuple[bool | None, str]:
@@ -105,6 +102,29 @@ class RankMachine(Machine):
         self._messages.end_run()
         conditions = self._world.run(self._gpu.end_run if self._gpu else tuple)
         return tuple(each for of_a_rank in conditions.values() for each in of_a_rank)
+
+    def _prepare(self, experiment: Experiment) -> ExplorerError | None:
+        """Also on ranks that take no part, since they may hold a buffer together with one that does."""
+        first = experiment.experiments[0] if isinstance(experiment, Round) else experiment
+        try:
+            if isinstance(first, Messages):
+                self._messages.prepare(first, in_round=first is not experiment)
+        except ExplorerError as error:
+            return error
+        return None
+
+    def _outcome(self, experiment: Experiment, sampling: Sampling) -> Outcome:
+        """A rank that takes no part has no samples."""
+        ranks = participants(self._topology, experiment)
+        group = self._world.subgroup(rank.index for rank in ranks)
+        try:
+            takes_part = group.rank in group.ranks
+            samples = self._progress.collect(self._samples(group, experiment, sampling)) if takes_part else []
+        except ExplorerError as error:
+            return error
+        if share_a_gpu(ranks) and not (isinstance(experiment, Messages) and experiment.protocol is Protocol.HOST):
+            return [replace(each, note=" ".join(filter(None, [SHARED_GPU_NOTE, each.note]))) for each in samples]
+        return samples
 
     def _samples(self, group: Group, experiment: Experiment, sampling: Sampling) -> Iterable[Sample]:
         if isinstance(experiment, Messages):
