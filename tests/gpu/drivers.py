@@ -7,38 +7,7 @@ from cuda.bindings import driver
 from gpuexplorer.drivers.cuda import Cuda
 from gpuexplorer.machines.cuda import gate, kernels
 from tests.fakes.machines import machine_on
-
-_SUCCESS = driver.CUresult.CUDA_SUCCESS
-_LAST_ARGUMENT_IS_A_GPU = (
-    "cuDeviceGetName",
-    "cuDeviceGetUuid",
-    "cuDeviceGetPCIBusId",
-    "cuDeviceTotalMem",
-    "cuDevicePrimaryCtxRetain",
-)
-
-
-class RealCuda:
-    def __getattr__(self, name):
-        return getattr(driver, name)
-
-
-class AliasedCuda(RealCuda):
-    """Several logical devices on the first GPU, so that streams, gates and checks meet a real driver."""
-
-    def __init__(self, count):
-        self.cuDeviceGetCount = lambda: (_SUCCESS, count)
-        self.cuDeviceCanAccessPeer = self.cuDeviceGetP2PAttribute = lambda *_: (_SUCCESS, 1)
-        self.cuCtxEnablePeerAccess = self.cuCtxDisablePeerAccess = lambda *_: (_SUCCESS,)  # they share one context
-        for name in _LAST_ARGUMENT_IS_A_GPU:
-            setattr(self, name, lambda *arguments, name=name: getattr(driver, name)(*arguments[:-1], 0))
-
-    def cuDeviceGetAttribute(self, attribute, gpu):
-        return (
-            (_SUCCESS, 0)
-            if attribute.name.endswith("MULTICAST_SUPPORTED")
-            else driver.cuDeviceGetAttribute(attribute, 0)
-        )
+from tools.aliased_gpus import AliasedCuda, RealCuda
 
 
 class DeafCuda(AliasedCuda):
