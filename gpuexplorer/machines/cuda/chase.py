@@ -21,8 +21,8 @@ def measure_chase(workspace: Workspace, chase: Chase, sampling: Sampling) -> Ite
     gpu = workspace.resources.gpu(chase.reader)
     stream = gpu.stream()
     buffer = workspace.buffer(chase.memory, chase.reader, chase.size_bytes)
-    offsets = np.arange(0, chase.size_bytes, _POINTER_BYTES, dtype=np.int64)
-    buffer.write((buffer.address + (offsets + chase.stride_bytes) % chase.size_bytes).tobytes())
+    addresses = np.arange(buffer.address, buffer.address + chase.size_bytes, _POINTER_BYTES, dtype=np.int64)
+    buffer.write(np.roll(addresses, -chase.stride_bytes // _POINTER_BYTES).tobytes())
     launches = chase.launches or gpu.sm_count
     loads = chase.loads // launches
     expected_end = buffer.address + loads * chase.stride_bytes % chase.size_bytes

@@ -1,6 +1,8 @@
 """The GPUs, peer mappings and memory that experiments use."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gpuexplorer.core.causes import Cause
@@ -8,7 +10,7 @@ from gpuexplorer.core.ends import HOST, gpu_index
 from gpuexplorer.core.errors import MeasurementError, UnsupportedError
 from gpuexplorer.core.parts import NumaNode
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import format_bytes
+from gpuexplorer.core.units import MIB, format_bytes
 from gpuexplorer.drivers.errors import CudaError
 from gpuexplorer.machines import pattern
 from gpuexplorer.machines.cuda.probe_gpu import ProbeGpu
@@ -23,15 +25,19 @@ from gpuexplorer.runtime.ownership import ResourceStack
 if TYPE_CHECKING:
     from gpuexplorer.drivers.device import Device
 
+# Allocating maps a buffer to every peer, which can outlast a short experiment. Larger ones could crowd out others.
+_MOST_KEPT_BYTES = 256 * MIB
+
 
 class Resources:
-    """Contexts are made on first use and kept. Pinned memory and peer mappings last for one run."""
+    """Contexts are made on first use and kept. Pinned memory, idle buffers and peer mappings last for one run."""
 
     def __init__(self, devices: "Mapping[int, Device]", topology: Topology) -> None:
         """`devices` are keyed by the topology's GPU numbers."""
         self.topology = topology
         self.peak_bytes: Mapping[str, int] = {}
         self.pinned_pools: dict[str, BumpAllocator] = {}  # one allocation on each NUMA node
+        self.idle_buffers: defaultdict[str, list[Buffer]] = defaultdict(list)  # on each GPU, for the next experiment
         self._devices = devices
         self._gpus: dict[int, ProbeGpu] = {}
 
@@ -90,14 +96,20 @@ class Resources:
         node = self.topology.parts.get(place)
         return allowed_cpus(node.cpus) if isinstance(node, NumaNode) else set()
 
+    def free_idle(self, end: str) -> None:
+        while self.idle_buffers[end]:
+            self.idle_buffers[end].pop().owner.close()
+
     def end_run(self) -> None:
+        for end in self.idle_buffers:
+            self.free_idle(end)
         while self.pinned_pools:
             self.pinned_pools.popitem()[1].pool.owner.close()
         self.disable_peers()
 
 
 class Workspace(ResourceStack):
-    """One experiment's memory, freed on exit."""
+    """One experiment's memory, given back on exit."""
 
     def __init__(self, resources: Resources) -> None:
         super().__init__()
@@ -118,15 +130,33 @@ class Workspace(ResourceStack):
         if pinned:
             return self.resources.pinned_pool(place, initiator).allocate(size_bytes)
         require_host_memory(size_bytes)
-        buffer = self._owned(new_buffer(host.HOST, (size_bytes,)))
+        buffer = new_buffer(host.HOST, (size_bytes,))
+        self.defer(buffer.owner.close)
         with running_on(self.resources.cpus_near(place)):
             buffer.as_numpy().fill(1)
         return buffer
 
     def _device_buffer(self, end: str, size_bytes: int) -> Buffer:
+        idle = self.resources.idle_buffers[end]
+        fits = next((at for at, each in enumerate(idle) if each.size_bytes == size_bytes), None)
+        buffer = self._allocate(end, size_bytes) if fits is None else idle.pop(fits)
+
+        def give_back(error_type: object, *_: object) -> None:
+            # After an error copies may still be running, and only freeing waits for them.
+            if error_type is None and size_bytes <= _MOST_KEPT_BYTES:
+                idle.append(buffer)
+            else:
+                with suppress(CudaError):
+                    buffer.owner.close()
+
+        self.push(give_back)
+        return buffer
+
+    def _allocate(self, end: str, size_bytes: int) -> Buffer:
         device = self.resources.gpu(end).device
+        self.resources.free_idle(end)
         try:
-            return self._owned(new_buffer(device, (size_bytes,)))
+            return new_buffer(device, (size_bytes,))
         except CudaError as error:
             if error.cause is not Cause.OUT_OF_GPU_MEMORY:
                 raise
@@ -135,7 +165,3 @@ class Workspace(ResourceStack):
                 f"Out of memory on {end}: {format_bytes(size_bytes)} requested, {format_bytes(device.free_bytes())} "
                 "free. Free some, or choose a smaller size.",
             ) from error
-
-    def _owned(self, buffer: Buffer) -> Buffer:
-        self.defer(buffer.owner.close)
-        return buffer

@@ -63,6 +63,30 @@ def test_a_run_pins_once_and_gives_everything_back():
     assert (cuda.peers, cuda.handles, cuda.reserved) == (set(), {}, {})
 
 
+def test_like_experiments_share_their_buffers_until_one_goes_wrong():
+    def allocations(tamper):
+        cuda = FakeCuda(4)
+        cuda.tamper = tamper
+        cells = connect_to(cuda).run("device_to_device_memcpy_write_ce", **SMALL).measurements
+        return {cell.status for cell in cells}, cuda.allocation_counts["gpu0"] - 1  # one holds the pattern
+
+    assert allocations(lambda _, dst, src: dst.__setitem__(..., src)) == ({"ok"}, 1)
+    assert allocations(lambda *_: None) == ({"corrupt"}, 6)
+
+
+def test_a_kept_buffer_does_not_hide_a_copy_that_moves_nothing():
+    cuda = FakeCuda(3)
+    cuda.tamper = lambda moved, dst, src: moved.src == "gpu2" or dst.__setitem__(..., src)
+    cells = connect_to(cuda).run("device_to_device_memcpy_write_ce", **SMALL).measurements
+    assert {(cell.src, cell.status) for cell in cells} == {("gpu0", "ok"), ("gpu1", "ok"), ("gpu2", "corrupt")}
+
+
+def test_kept_buffers_make_room_for_others():
+    probes = "device_local_copy", "host_to_device_bidirectional_memcpy_ce"  # two of 1 MiB, then 1 and 2 MiB
+    cells = connect_to(FakeCuda(1, memory_bytes=7 << 19)).run(*probes, size_bytes=1 << 20, samples=1).measurements
+    assert [cell.status for cell in cells] == ["ok", "ok"]
+
+
 def test_pinning_happens_on_the_gpus_node_and_restores_affinity():
     cuda, allowed, pinned_on = FakeCuda(2), sorted(os.sched_getaffinity(0)), []
     topology = connect_to(cuda).topology
