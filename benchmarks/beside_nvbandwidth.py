@@ -131,9 +131,9 @@ def main() -> int:
     median_s = {name: statistics.median(values) for name, values in times_s.items()}
     print(f"Whole process: nvbandwidth {median_s['nvbandwidth']:.2f} s, full {median_s['full']:.2f} s")
     for what, name, target in (
-        ("Whole process, quick", "quick", 8),
+        ("Whole process, quick", "quick", 15),
         ("Open machine, first run", "first", 25),
-        ("Open machine, second run", "second", 25),
+        ("Open machine, second run", "second", 35),
     ):
         speedup = median_s["nvbandwidth"] / median_s[name]
         met.append(verdict(what, f"{median_s[name]:.2f} s, {speedup:.1f}x against {target}x", speedup >= target))

@@ -1,6 +1,7 @@
 """`gpuexplorer run`."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,7 +44,10 @@ def run(
         typer.Option("--prefix", "-p", metavar="PREFIX", help="All probes with this prefix; repeatable."),
     ] = None,
     preset: Annotated[
-        str, typer.Option(metavar="quick|full", help="full uses nvbandwidth's sizes and counts.")
+        str,
+        typer.Option(
+            metavar="quick|full|screen", help="full uses nvbandwidth's sizes and counts; screen is linear in the GPUs."
+        ),
     ] = "quick",
     size: Annotated[str | None, typer.Option("--size", metavar="SIZE", help="Of each copy, such as 64MiB.")] = None,
     samples: Annotated[int | None, typer.Option(metavar="N", help="Samples of each cell.")] = None,
@@ -93,10 +97,11 @@ def run(
             statistic=statistic,
             gpus=chosen_gpus,
         )
-        # Before closing: a launcher kills the rest of a job, this process too, when one of its ranks ends badly.
-        _deliver(
-            _wait_with_checkpoints(started, target if surrounding and target and not target.is_stdout else None), target
-        )
+        snapshot = _wait_with_checkpoints(started, target if surrounding and target and not target.is_stdout else None)
+        # A job is closed only afterwards: its launcher kills the rest, this process too, when a rank ends badly.
+        if not surrounding:
+            opened.enter_context(ThreadPoolExecutor(1)).submit(connection.close)  # the driver is slow to free a GPU
+        _deliver(snapshot, target)
 
 
 def _deliver(snapshot: "Snapshot", target: Output | None) -> None:

@@ -55,6 +55,10 @@ class Device:
         with self:
             return function(*arguments)
 
+    def retain_context(self) -> None:
+        """Make the context now, and not at its first use."""
+        _ = self._context
+
     # These need no context.
 
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from gpuexplorer.core.causes import Cause
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
 
 def open_cuda() -> "Cuda":
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
         raise UnavailableError("No NVIDIA driver is installed.") from error
     try:
-        from gpuexplorer.drivers.cuda import Cuda
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(lambda: library.cuInit(0))  # while the bindings load; they call it again, and see any error
+            from gpuexplorer.drivers.cuda import Cuda
     except ImportError as error:
         message = f"There is an NVIDIA driver, but cuda-bindings is missing. {INSTALL_ADVICE}"
         raise UnavailableError(message, cause=Cause.SOFTWARE) from error

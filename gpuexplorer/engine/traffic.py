@@ -3,7 +3,7 @@
 from gpuexplorer.core.traffic import Traffic
 from gpuexplorer.engine.supervisor import Supervisor, child_environment
 from gpuexplorer.engine.wire import CREATE
-from gpuexplorer.engine.worker.machine import spawn_worker
+from gpuexplorer.engine.worker.spawning import spawn_worker
 from gpuexplorer.machines.traffic import open_traffic_reader
 
 _DEADLINE_S = 30.0

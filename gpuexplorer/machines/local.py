@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpuexplorer.core.collectives import CollectiveCall
@@ -27,6 +26,7 @@ from gpuexplorer.probes.stopping import Sampling
 
 if TYPE_CHECKING:
     from gpuexplorer.drivers.cuda import Cuda
+    from gpuexplorer.machines.cuda.bench import GpuBench
     from gpuexplorer.machines.nccl.bench import NcclBench
 
 
@@ -36,28 +36,30 @@ class LocalMachine(Machine):
     def __init__(
         self, topology: Topology, cuda: "Cuda | UnavailableError", recorder: ConditionsRecorder | None = None
     ) -> None:
-        from gpuexplorer.machines.cuda.bench import GpuBench
-
-        recorder = recorder or ConditionsRecorder(topology, {}, Sysfs())
+        self._recorder = recorder or ConditionsRecorder(topology, {}, Sysfs())
+        self._devices = {} if isinstance(cuda, UnavailableError) else dict(enumerate(cuda.devices))
+        self._peak_bytes: Mapping[str, int] = {}
         self._gpus: GpuBench | None = None
         self._nccl: NcclBench | None = None
         if isinstance(cuda, UnavailableError):
             self.identity = Identity(platform.node(), Origin.MEASURED, topology, str(cuda), cuda.cause)
         else:
             self.identity = Identity(platform.node(), Origin.MEASURED, topology)
-            self._gpus = GpuBench(dict(enumerate(cuda.devices)), topology, recorder)
 
     def measure(self, experiment: Experiment, sampling: Sampling) -> Iterator[Sample]:
         if isinstance(experiment, Round):
             return measure_merged(self, experiment, sampling)
+        topology = self.identity.topology
+        gpus = [index for end in footprint_bytes(topology, experiment) if (index := gpu_index(end)) is not None]
+        if gpus and self._devices and not self._gpus:
+            self._gpus = self._open_bench(gpus[0])
         if self._gpus and isinstance(experiment, CollectiveCall):
             from gpuexplorer.machines.nccl.bench import NcclBench  # few runs need it
             from gpuexplorer.machines.nccl.processes import OneProcess
 
             self._nccl = self._nccl or NcclBench(self._gpus.resources, self._gpus.recorder)
             return self._nccl.measure(experiment, sampling, list(experiment.gpus), OneProcess())
-        topology = self.identity.topology
-        if self._gpus and any(gpu_index(end) is not None for end in footprint_bytes(topology, experiment)):
+        if self._gpus and gpus:
             return self._gpus.measure(experiment, sampling)
         from gpuexplorer.machines.host import benches  # numba takes long to import
 
@@ -68,6 +70,7 @@ class LocalMachine(Machine):
         raise UnsupportedError("It needs MPI ranks.")
 
     def begin_run(self, peak_bytes: Mapping[str, int]) -> None:
+        self._peak_bytes = peak_bytes
         if self._gpus:
             self._gpus.resources.peak_bytes = peak_bytes
 
@@ -79,17 +82,26 @@ class LocalMachine(Machine):
         self._gpus.resources.end_run()
         return self._gpus.recorder.end_run()
 
+    def _open_bench(self, first_gpu: int) -> "GpuBench":
+        """NumPy loads while the first context is made. An error in that comes again at its first use."""
+        self._recorder.before_load(self.identity.topology.gpu(first_gpu), has_context=False)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._devices[first_gpu].retain_context)
+            from gpuexplorer.machines.cuda.bench import GpuBench
+        bench = GpuBench(self._devices, self.identity.topology, self._recorder)
+        bench.resources.peak_bytes = self._peak_bytes
+        return bench
+
 
 def open_local_machine(*, use_gpus: bool = True, nvml_off_reason: str | None = None) -> LocalMachine:
     if not use_gpus:
         unasked = UnavailableError("Only the host was asked for.")
         return LocalMachine(discover(unasked, unasked, Sysfs()), unasked)
-    # Both drivers spend their start-up in the kernel, during which NumPy can load and the kernel log be read.
+    # Both drivers spend their start-up in the kernel, during which the kernel log can be read.
     with ThreadPoolExecutor() as threads:
         opening_cuda = threads.submit(attempt, open_cuda)
         threads.submit((kmsg := Kmsg(Sysfs().root)).events)
         nvml = UnavailableError(nvml_off_reason) if nvml_off_reason else attempt(open_nvml)
-        import_module("numpy")
     cuda = opening_cuda.result()
     topology, devices = discover_with_nvml(cuda, nvml, Sysfs(), kmsg)
     return LocalMachine(topology, cuda, ConditionsRecorder(topology, devices, Sysfs(), kmsg))

@@ -1,7 +1,6 @@
 """A machine in a worker process. A worker that dies or hangs costs one cell."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 from gpuexplorer.core.collectives import CollectiveCall
@@ -14,12 +13,9 @@ from gpuexplorer.core.units import listed
 from gpuexplorer.engine.supervised_machine import SupervisedMachine
 from gpuexplorer.engine.supervisor import Child, child_environment
 from gpuexplorer.engine.worker import main
+from gpuexplorer.engine.worker.spawning import spawn_worker
 from gpuexplorer.machines.machine import Machine
 from gpuexplorer.probes.stopping import Sampling
-
-
-def spawn_worker(environment: Mapping[str, str]) -> Child:
-    return Child("The worker", [sys.executable, "-P", "-m", main.__name__], environment)
 
 
 class WorkerMachine(SupervisedMachine):

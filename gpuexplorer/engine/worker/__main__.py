@@ -1,0 +1,3 @@
+from gpuexplorer.engine.worker.main import main
+
+main()
