@@ -68,7 +68,7 @@ def test_like_experiments_share_their_buffers_until_one_goes_wrong():
         cuda = FakeCuda(4)
         cuda.tamper = tamper
         cells = connect_to(cuda).run("device_to_device_memcpy_write_ce", **SMALL).measurements
-        return {cell.status for cell in cells}, cuda.allocation_counts["gpu0"] - 1  # one holds the pattern
+        return {cell.status for cell in cells}, cuda.allocation_counts[0] - 1  # one holds the pattern
 
     assert allocations(lambda _, dst, src: dst.__setitem__(..., src)) == ({"ok"}, 1)
     assert allocations(lambda *_: None) == ({"corrupt"}, 6)
