@@ -68,10 +68,10 @@ def test_like_experiments_share_their_buffers_until_one_goes_wrong():
         cuda = FakeCuda(4)
         cuda.tamper = tamper
         cells = connect_to(cuda).run("device_to_device_memcpy_write_ce", **SMALL).measurements
-        return {cell.status for cell in cells}, cuda.allocation_counts[0] - 1  # one holds the pattern
+        return {cell.status for cell in cells}, cuda.calls.count("cuMemAlloc") - 4  # one on each GPU holds the pattern
 
-    assert allocations(lambda _, dst, src: dst.__setitem__(..., src)) == ({"ok"}, 1)
-    assert allocations(lambda *_: None) == ({"corrupt"}, 6)
+    assert allocations(lambda _, dst, src: dst.__setitem__(..., src)) == ({"ok"}, 4)
+    assert allocations(lambda *_: None) == ({"corrupt"}, 24)
 
 
 def test_a_kept_buffer_does_not_hide_a_copy_that_moves_nothing():
