@@ -12,12 +12,23 @@ from gpuexplorer.analysis.diagnosis.references import References
 from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.measurement import Measurement, Status
-from gpuexplorer.core.snapshot import Snapshot
+from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.core.units import format_figure, listed
+from gpuexplorer.engine.connection import Connection
 
 
-def nothing_judged(reason: str) -> Diagnosis:
-    return _timed_out(Diagnosis((), (), (), 0, (), (), (), (), Provenance()), reason, ())
+def diagnose_before_measuring(connection: Connection, references: References) -> Diagnosis:
+    """The faults that the driver reports, kept in case there is no time left to judge the figures."""
+    snapshot = Snapshot(
+        connection.topology, sources=(Source(origin=connection.origin, label=connection.label, tool="gpuexplorer"),)
+    )
+    return dataclasses.replace(
+        diagnose_snapshot(snapshot, references.without_baseline()), undecided=(), unchecked=(), checked=()
+    )
+
+
+def no_figures_judged(known: Diagnosis | None, reason: str) -> Diagnosis:
+    return _timed_out(Diagnosis((), (), (), 0, (), (), (), (), Provenance()) if known is None else known, reason, ())
 
 
 def diagnose_unfinished(
@@ -61,7 +72,7 @@ def _withdrawn(cell: Measurement) -> Measurement:
 
 
 def _timed_out(diagnosis: Diagnosis, reason: str, doubts: Sequence[Unchecked]) -> Diagnosis:
-    gaps = (*doubts, Unchecked("The rest of the check", reason))
+    gaps = (Unchecked("The rest of the check", reason), *doubts)
     return dataclasses.replace(
         diagnosis, undecided=(*gaps, *diagnosis.undecided), unchecked=(*gaps, *diagnosis.unchecked), timed_out=True
     )

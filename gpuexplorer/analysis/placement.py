@@ -1,39 +1,25 @@
-"""The best k GPUs of a host for one job, and the CPUs and NICs that go with them."""
+"""The best k GPUs of a host for one job or for several, and the CPUs and NICs that go with them."""
 
-import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
-from statistics import fmean
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
 from gpuexplorer.analysis.collectives.peaks import expected_peaks
 from gpuexplorer.analysis.comparison import as_snapshot
-from gpuexplorer.analysis.diagnosis import Severity, diagnose
-from gpuexplorer.analysis.diagnosis.checks import check_run
-from gpuexplorer.analysis.diagnosis.codes import CORRUPTION
 from gpuexplorer.analysis.diagnosis.context import Context
-from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, measured_paths
+from gpuexplorer.analysis.gpu_scores import GpuScorer, pcie_distance
+from gpuexplorer.analysis.partition import disjoint_groups
 from gpuexplorer.core.collectives import Collective
+from gpuexplorer.core.ends import gpu_end
 from gpuexplorer.core.errors import ExplorerError
-from gpuexplorer.core.parts import Gpu, NumaNode
+from gpuexplorer.core.parts import Gpu, NumaNode, by_host
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.core.units import counted, format_figure, listed
+from gpuexplorer.core.units import counted, listed
 from gpuexplorer.machines.host.cpus import format_cpus, parse_cpus
 from gpuexplorer.probes.options import is_whole
 
-_MOST_SETS_TRIED = 15_000  # every choice from 16 GPUs; beyond that, sets are grown greedily
-_ALIKE = 0.9  # rates this close count as equal, so that noise decides nothing
-_NEAREST_FIRST = ("PIX", "PXB", "PHB", "NODE", "SYS")
 _CPU_LIST = re.compile(r"[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*")
-_NO_ACCESS_RANK = -10.0
-_CORRUPTION_COST = 1_000_000  # worse than any number of slow GPUs
-
-_Pair = tuple[int, int]
-K = TypeVar("K")
 
 
 class GpuChoice(Record, frozen=True, omit_defaults=False):
@@ -53,159 +39,79 @@ def best_gpus(snapshot: Snapshot, count: int) -> GpuChoice:
     return best_visible_gpus(as_snapshot(snapshot, "What best_gpus() is given"), count, ())
 
 
+def best_groups(snapshot: Snapshot, size: int = 2, count: int | None = None) -> list[GpuChoice]:
+    """Choose `count` disjoint groups of `size` GPUs, or as many as fit, making the worst group as good as possible.
+
+    Each is within one host, and has no GPU with a failure or a warning. The best comes first.
+    """
+    return best_visible_groups(as_snapshot(snapshot, "What best_groups() is given"), size, count, ())
+
+
 def best_visible_gpus(snapshot: Snapshot, count: int, visible: Sequence[str]) -> GpuChoice:
     """`visible` are the entries of CUDA_VISIBLE_DEVICES, if it is set. The choice stays among them."""
-    context = Context(snapshot)
-    names = _visible_names(context, visible)
-    hosts: dict[str | None, list[Gpu]] = defaultdict(list)
-    for gpu in context.gpus.values():
-        if not gpu.unusable and (not visible or gpu.id in names):
-            hosts[gpu.host].append(gpu)
-    most = max(map(len, hosts.values()), default=0)
-    within = " within CUDA_VISIBLE_DEVICES" * bool(visible)
-    if not most:
-        raise ExplorerError(f"This source has no usable GPU to choose from{within}.")
-    if not is_whole(count) or count < 1:
-        raise ExplorerError(f"The count must be a whole number from 1 to {most}, not {count!r}.")
-    if count > most:
-        raise ExplorerError(f"{count} GPUs requested, {most} available{' in one host' * (len(hosts) > 1)}{within}.")
-    scorer = _Scorer(context, [gpus for gpus in hosts.values() if len(gpus) >= count])
-    chosen = [context.topology.gpu(index) for index in sorted(scorer.best(int(count)))]
-    peaks = expected_peaks(snapshot.topology, [gpu.index for gpu in chosen])
-    all_reduce = next(each for each in peaks.peaks if each.collective is Collective.ALL_REDUCE) if peaks else None
-    return GpuChoice(
-        gpus=tuple(gpu.index for gpu in chosen),
-        host=chosen[0].host,
-        environment=_environment(context, chosen, names),
-        cpus=format_cpus(set().union(*(_cpus_beside(context, gpu) for gpu in chosen))) or None,
-        # Across hosts the nodes are renumbered, and a source that gives no affinity has only guessed them.
-        numa_nodes=tuple(sorted({gpu.numa_node for gpu in chosen if gpu.numa_node is not None}))
-        if len(hosts) == 1
-        else (),
-        nics=tuple(_nearest_nics(context.stated, chosen)),
-        reasons=tuple(scorer.reasons(chosen)),
-        corruption=next((scorer.corrupting[gpu.id] for gpu in chosen if gpu.id in scorer.corrupting), None),
-        all_reduce_gbps=(all_reduce.least_gbps, all_reduce.most_gbps) if all_reduce else None,
-    )
+    pool = _Pool(snapshot, visible, count, "count")
+    return pool.choice(pool.scorer.best(int(count), pool.hosts))
 
 
-class _Scorer:
-    def __init__(self, context: Context, hosts: Sequence[Sequence[Gpu]]) -> None:
-        self._context = context
-        self._hosts = [[gpu.index for gpu in gpus] for gpus in hosts]
-        self._faults: dict[str, str] = {}
-        self._severity_cost: dict[int, int] = defaultdict(int)
-        self.corrupting: dict[str, str] = {}
-        paths = measured_paths(context)
-        for finding in diagnose(context.snapshot) if context.snapshot.readings else check_run(context, paths).findings:
-            corrupt = finding.code in CORRUPTION
-            if corrupt:  # a collective's wrong data names no GPU, so it may be any
-                self.corrupting |= dict.fromkeys(finding.subjects or context.gpus, finding.title)
-            for gpu in (context.gpus[part] for part in finding.subjects if part in context.gpus):
-                if finding.severity is not Severity.INFO:
-                    self._faults.setdefault(gpu.id, finding.title)
-                    self._severity_cost[gpu.index] += (
-                        _CORRUPTION_COST if corrupt else 3 if finding.severity is Severity.FAIL else 1
-                    )
-        self._rates_gbps: dict[_Pair, float] = {}
-        host_gbps = self._read_rates(paths.values())
-        pairs = [pair for indices in self._hosts for pair in combinations(sorted(indices), 2)]
-        self._measured = all(pair in self._rates_gbps for pair in pairs)
-        self._nearness = {pair: self._rank(*pair) for pair in pairs}
-        self._pair_scores = (
-            _levelled({pair: self._rates_gbps[pair] for pair in pairs}) if self._measured else self._nearness
+def best_visible_groups(snapshot: Snapshot, size: int, count: int | None, visible: Sequence[str]) -> list[GpuChoice]:
+    if count is not None and (not is_whole(count) or count < 1):
+        raise ExplorerError(f"The number of groups must be a whole number from 1, not {count!r}.")
+    pool = _Pool(snapshot, visible, size, "size")
+    scorer, size = pool.scorer, int(size)
+    faults = scorer.corrupting | scorer.faults
+    sound = [[index for index in host if gpu_end(index) not in faults] for host in pool.hosts]
+    room = sum(len(host) // size for host in sound)
+    if room < (count or 1):
+        faulty = [gpu_end(index) for host in pool.hosts for index in host if gpu_end(index) in faults]
+        why = f" Left out: {listed(faulty)}. {faults[faulty[0]]}." if faulty else ""
+        asked = f"{counted(count or 1, 'group')} of {counted(size, 'GPU')} requested"
+        raise ExplorerError(f"{asked}, {room} available{pool.within}.{why}")
+    groups = disjoint_groups(sound, size, int(count or room), scorer.score, lambda free: scorer.best(size, [free]))
+    return [pool.choice(group) for group in groups]
+
+
+class _Pool:
+    """The usable GPUs of each host that has at least `size` of them."""
+
+    def __init__(self, snapshot: Snapshot, visible: Sequence[str], size: int, size_name: str) -> None:
+        context = self._context = Context(snapshot)
+        self._names = _visible_names(context, visible)
+        hosts = by_host(
+            gpu for gpu in context.gpus.values() if not gpu.unusable and (not visible or gpu.id in self._names)
         )
-        self._host_scores = _levelled(host_gbps)
-        self._homes = {gpu.index: context.routing.home(gpu.id) for gpu in context.gpus.values()}
-
-    def best(self, count: int) -> Sequence[int]:
-        return max((each for indices in self._hosts for each in self._candidates(indices, count)), key=self._score)
-
-    def reasons(self, chosen: Sequence[Gpu]) -> Iterator[str]:
-        pairs = list(combinations([gpu.index for gpu in chosen], 2))
-        if pairs and self._measured:
-            origins = " and ".join(self._context.snapshot.origins)
-            slowest_gbps = min(self._rates_gbps[pair] for pair in pairs)
-            yield f"The slowest pair reaches {format_figure(slowest_gbps)} GB/s ({origins})."
-        elif pairs:
-            word = self._context.topology.relation(*min(pairs, key=self._nearness.__getitem__))
-            yield f"Not every pair has a figure, so the topology decided. The farthest pair is {word or 'unknown'}."
-        ids = {gpu.id for gpu in chosen}
-        if avoided := [gpu for gpu in self._faults if gpu not in ids]:
-            yield f"It avoids {listed(avoided)}. {self._faults[avoided[0]]}."
-        if kept := [gpu for gpu in self._faults if gpu in ids]:
-            yield f"It cannot avoid {counted(len(kept), 'GPU')} with a finding. {self._faults[kept[0]]}."
-
-    def _read_rates(self, paths: Iterable[MeasuredPath]) -> dict[int, float]:
-        """A pair's rate is that of its slower direction, by the better of the direct and the staged path."""
-        directed: dict[_Pair, float] = defaultdict(float)
-        host_gbps: dict[int, float] = {}
-        for path in paths:
-            indices = [self._context.gpus[gpu].index for gpu in path.gpus]
-            if (best := path.best(CopyMode.ALONE)) and len(indices) == 2:
-                directed[indices[0], indices[1]] = max(directed[indices[0], indices[1]], best.gbps)
-            elif best and path.kind in HOSTS:
-                host_gbps[indices[0]] = min(host_gbps.get(indices[0], best.gbps), best.gbps)
-        for (a, b), gbps in directed.items():
-            self._rates_gbps[min(a, b), max(a, b)] = min(gbps, directed.get((b, a), gbps))
-        return host_gbps
-
-    def _rank(self, a: int, b: int) -> float:
-        topology = self._context.topology
-        if topology.can_access(a, b) is False:
-            return _NO_ACCESS_RANK
-        word = topology.relation(a, b) or "SYS"
-        return float(word[2:]) if word[2:].isdecimal() else -float(_distance(word))
-
-    def _candidates(self, indices: Sequence[int], count: int) -> Iterable[Sequence[int]]:
-        if math.comb(len(indices), count) <= _MOST_SETS_TRIED and count * count < _MOST_SETS_TRIED:
-            return combinations(indices, count)
-        seeds = sorted(indices, key=self._severity_cost.__getitem__)[:: max(1, len(indices) // 8)]
-        return (self._grown(seed, indices, count) for seed in seeds)
-
-    def _grown(self, seed: int, indices: Sequence[int], count: int) -> list[int]:
-        chosen = [seed]
-        slowest = {index: math.inf for index in indices if index != seed}
-        while len(chosen) < count:
-            for index in slowest:
-                slowest[index] = min(slowest[index], self._pair_scores[min(index, chosen[-1]), max(index, chosen[-1])])
-            chosen.append(
-                max(
-                    slowest,
-                    key=lambda index: (
-                        -self._severity_cost[index],
-                        slowest[index],
-                        self._homes[index] == self._homes[seed],
-                    ),
-                )
+        most = max(map(len, hosts), default=0)
+        self._one_host = len(hosts) == 1
+        self.within = " within CUDA_VISIBLE_DEVICES" * bool(visible)
+        if not most:
+            raise ExplorerError(f"This source has no usable GPU to choose from{self.within}.")
+        if not is_whole(size) or size < 1:
+            raise ExplorerError(f"The {size_name} must be a whole number from 1 to {most}, not {size!r}.")
+        if size > most:
+            raise ExplorerError(
+                f"{size} GPUs requested, {most} available{' in one host' * (len(hosts) > 1)}{self.within}."
             )
-            del slowest[chosen[-1]]
-        return chosen
+        self.hosts = [[gpu.index for gpu in gpus] for gpus in hosts if len(gpus) >= size]
+        self.scorer = GpuScorer(context, self.hosts)
 
-    def _score(self, indices: Sequence[int]) -> tuple[float, ...]:
-        pairs = list(combinations(sorted(indices), 2))
-        rates = [self._pair_scores[pair] for pair in pairs] or [0.0]
-        return (
-            -sum(self._severity_cost[index] for index in indices),
-            min(rates),
-            fmean(rates),
-            min(self._host_scores.get(index, 0.0) for index in indices),
-            sum(self._nearness[pair] for pair in pairs),
-            -len({self._homes[index] for index in indices}),
+    def choice(self, indices: Sequence[int]) -> GpuChoice:
+        context, corrupting = self._context, self.scorer.corrupting
+        chosen = [context.topology.gpu(index) for index in sorted(indices)]
+        peaks = expected_peaks(context.snapshot.topology, [gpu.index for gpu in chosen])
+        all_reduce = next(each for each in peaks.peaks if each.collective is Collective.ALL_REDUCE) if peaks else None
+        return GpuChoice(
+            gpus=tuple(gpu.index for gpu in chosen),
+            host=chosen[0].host,
+            environment=_environment(context, chosen, self._names),
+            cpus=format_cpus(set().union(*(_cpus_beside(context, gpu) for gpu in chosen))) or None,
+            # Across hosts the nodes are renumbered, and a source that gives no affinity has only guessed them.
+            numa_nodes=tuple(sorted({gpu.numa_node for gpu in chosen if gpu.numa_node is not None}))
+            if self._one_host
+            else (),
+            nics=tuple(_nearest_nics(context.stated, chosen)),
+            reasons=tuple(self.scorer.reasons(chosen)),
+            corruption=next((corrupting[gpu.id] for gpu in chosen if gpu.id in corrupting), None),
+            all_reduce_gbps=(all_reduce.least_gbps, all_reduce.most_gbps) if all_reduce else None,
         )
-
-
-def _levelled(rates_gbps: dict[K, float]) -> dict[K, float]:
-    """Each rate, rounded up to the highest that is within noise of it."""
-    levelled, level = {}, math.inf
-    for key, gbps in sorted(rates_gbps.items(), key=lambda item: -item[1]):
-        level = level if gbps >= _ALIKE * level else gbps
-        levelled[key] = level
-    return levelled
-
-
-def _distance(word: str | None) -> int:
-    return _NEAREST_FIRST.index(word) if word in _NEAREST_FIRST else len(_NEAREST_FIRST)
 
 
 def _visible_names(context: Context, visible: Sequence[str]) -> dict[str, str]:
@@ -253,7 +159,7 @@ def _nearest_nics(topology: Topology, chosen: Sequence[Gpu]) -> list[str]:
     taken: list[str] = []
     for gpu in chosen:
         known = [
-            (_distance(word), (nic.device or nic.id) in taken, at, nic.device or nic.id)
+            (pcie_distance(word), (nic.device or nic.id) in taken, at, nic.device or nic.id)
             for at, nic in enumerate(topology.nics)
             if nic.host in (None, gpu.host) and (word := topology.relation(gpu.id, nic.id))
         ]

@@ -12,6 +12,7 @@ from gpuexplorer.cli.time_limit import TimeLimit, TimeRanOutError
 from gpuexplorer.core.errors import ExplorerError
 
 if TYPE_CHECKING:
+    from gpuexplorer.analysis.diagnosis import Diagnosis
     from gpuexplorer.analysis.diagnosis.references import References
     from gpuexplorer.core.snapshot import Snapshot
     from gpuexplorer.engine.connection import Connection
@@ -24,9 +25,12 @@ class Judging:
     def __init__(self, output: CheckOutput, limit: TimeLimit | None) -> None:
         self._output, self._limit = output, limit
         self._activity = "starting"
+        self._known: Diagnosis | None = None
 
     def last_report(self) -> int:
-        return self._output.last_report(self._why_unfinished())
+        from gpuexplorer.analysis.out_of_time import no_figures_judged
+
+        return self._output.last_report(no_figures_judged(self._known, self._why_unfinished()))
 
     def files(self, files: list[str], references: "References") -> None:
         from gpuexplorer.analysis.diagnosis.verdict import diagnose_readings
@@ -53,9 +57,12 @@ class Judging:
     ) -> None:
         """The verdict comes before closing, which can hang, and in which a launcher may kill this process."""
         from gpuexplorer.analysis.live_check import measure_for_check
+        from gpuexplorer.analysis.out_of_time import diagnose_before_measuring
 
         connection = opened.enter_context(self._step("opening the machine", opener))
         stop_on_signal(connection.interrupt)
+        if self._limit and connection.topology.gpus:
+            self._known = diagnose_before_measuring(connection, references)
         runs: list[Run] = []
 
         def wait(run: "Run") -> "Snapshot":
@@ -120,4 +127,4 @@ class Judging:
 
     def _why_unfinished(self) -> str:
         assert self._limit
-        return f"The time limit of {self._limit.limit_s:g} s ran out while {self._activity}."
+        return f"Time ran out while {self._activity}: the time limit was {self._limit.limit_s:g} s."

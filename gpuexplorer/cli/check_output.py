@@ -84,11 +84,9 @@ class CheckOutput:
         excused = bool(received) and self._verdict == "unknown"  # the signal's status says more than 1 would
         self.status = int(self._verdict == "fail" or (self._strict and self._verdict != "pass" and not excused))
 
-    def last_report(self, reason: str) -> int:
+    def last_report(self, diagnosis: "Diagnosis") -> int:
         """Just before the time limit ends the process. It returns the exit status."""
-        from gpuexplorer.analysis.out_of_time import nothing_judged
-
-        if self.report(nothing_judged(reason), ()):
+        if self.report(diagnosis, ()):
             self.conclude()
         elif self.status == 2:
             show_message(

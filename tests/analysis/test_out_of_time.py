@@ -43,7 +43,7 @@ def test_a_slow_figure_is_blamed_only_if_it_was_measured_again():
     run = slowed(healthy("dgx-h100"))
     saved, diagnosis = diagnose_unfinished(run, [run], References(), REASON)
     assert (diagnosis.verdict, gx.diagnose(saved).verdict) == ("unknown", "unknown")
-    assert diagnosis.undecided[0].what.startswith("Suspect gpu2")
+    assert diagnosis.undecided[1].what.startswith("Suspect gpu2")
     assert diagnose_unfinished(run, [run, run], References(), REASON)[1].verdict == "fail"
 
 

@@ -16,7 +16,7 @@ from gpuexplorer.engine import connection
 from gpuexplorer.model.opening import open_model
 from tools.gated_model import gated
 
-hang = lambda *_: threading.Event().wait()
+hang = lambda *_, **__: threading.Event().wait()
 gate, opened = gated(allowed=20)
 connection.open_connection = lambda *_: opened
 {}
@@ -50,7 +50,9 @@ def test_a_measurement_that_hangs_keeps_the_finished_cells(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stuck", ["gate.abort = gate.close = hang", "gate.close = hang"])
+@pytest.mark.parametrize(
+    "stuck", ["gate.abort = gate.close = hang", "gate.close = hang", "connection.Connection.start = hang"]
+)
 def test_a_known_fault_fails_although_the_machine_cannot_be_stopped(stuck):
     ended = check(f"{LINKS_DOWN}; {stuck}", "--format", "line")
     assert (ended.returncode, ended.stderr) == (1, "")
@@ -64,5 +66,5 @@ def test_ranks_that_never_start_are_ended_and_leave_no_pass(tmp_path, job_tag):
     ended = subprocess.run(
         [sys.executable, "-m", "gpuexplorer", "check", *flags], capture_output=True, text=True, timeout=60
     )
-    assert (ended.returncode, ended.stdout[:20]) == (0, "UNKNOWN time ran out")
+    assert (ended.returncode, ended.stdout[:20]) == (0, "UNKNOWN Time ran out")
     assert 'verdict="unknown"} 1.0' in path.read_text()

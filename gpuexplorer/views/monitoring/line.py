@@ -17,8 +17,11 @@ def render(diagnosis: Diagnosis, duration_s: float, scope: str) -> bytes:
         where = f" on {hosts.pop()}" if len(hosts) == 1 < len(diagnosis.provenance.hosts) and not worst.run else ""
         words = f"{subject_words(worst)}{where}: {worst.title.removeprefix(f'{worst.run}: ')}"
         remarks += [f"{len(alarms) - 1} more"] * (len(alarms) > 1) + ["time ran out"] * diagnosis.timed_out
+    elif diagnosis.timed_out:
+        limit, *others = diagnosis.undecided
+        words = limit.why + "".join(f" Undecided: {each.what}" for each in others[:1])
     elif diagnosis.undecided:
-        words = "time ran out; " * diagnosis.timed_out + f"not checked: {diagnosis.undecided[0]}"
+        words = f"not checked: {diagnosis.undecided[0]}"
     else:
         words = f"{scope}: " * bool(scope) + diagnosis.headline
     return _line(f"{diagnosis.verdict.upper()} {words}", f" ({', '.join(remarks)})" * bool(remarks))
