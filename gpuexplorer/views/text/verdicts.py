@@ -18,7 +18,7 @@ from gpuexplorer.views.text.lines import Paragraph, ShellCommand
 from gpuexplorer.views.text.tables import matrix, plain, table
 from gpuexplorer.views.words import hardware_line, snapshot_title
 
-_STYLES = {"fail": "bold red", "warn": "bold yellow", "info": "cyan", "pass": "bold green", "unknown": "bold"}
+STYLES = {"fail": "bold red", "warn": "bold yellow", "info": "cyan", "pass": "bold green", "unknown": "bold"}
 _CHANGE_STYLES = {"worse": "bold red", "better": "bold green", "same": "dim"}
 _MOST_PROBES_LISTED = 12
 _MOST_PROBES_DRAWN = 4
@@ -34,7 +34,7 @@ def diagnosis_lines(
 ) -> Iterator[RenderableType]:
     """Only a finding and the verdict start a line with their word. What a file says comes after one of ours."""
     for finding in diagnosis:
-        yield from _finding_lines(finding, brief=finding.severity is Severity.INFO and not verbose)
+        yield from finding_lines(finding, brief=finding.severity is Severity.INFO and not verbose)
         yield ""
     for each in snapshots[:_MOST_SOURCES]:
         yield plain(f"Source: {snapshot_title(each)} ({', '.join(each.origins)}): {hardware_line(each.topology)}")
@@ -53,9 +53,9 @@ def diagnosis_lines(
         yield from (_indented(f"- {each}") for each in diagnosis.undecided)
     if diagnosis.runs:
         yield from ("", plain("Runs:"))
-        for verdict in _STYLES:
+        for verdict in STYLES:
             names = [run.name for run in diagnosis.runs if run.verdict == verdict]
-            yield from [_indented(f"{verdict}: {listed(names)}", _STYLES[verdict])] * bool(names)
+            yield from [_indented(f"{verdict}: {listed(names)}", STYLES[verdict])] * bool(names)
     yield ""
     yield from verdict_lines(diagnosis, width, scope)
 
@@ -73,7 +73,7 @@ def _unchecked_in_brief(checks: Sequence[str], width: int) -> str:
 
 def verdict_lines(diagnosis: Diagnosis, width: int, scope: str = "") -> Iterator[Text]:
     """The last line starts with the verdict, names the part or the `scope` of a pass, and is never wrapped."""
-    word, style = f"{diagnosis.verdict.upper()}  ", _STYLES[diagnosis.verdict]
+    word, style = f"{diagnosis.verdict.upper()}  ", STYLES[diagnosis.verdict]
     alarms = diagnosis.alarms
     subject = subject_words(alarms[0]) if alarms else scope
     line = f"{word}{f'{subject}: ' * bool(subject)}{diagnosis.headline}."
@@ -93,8 +93,8 @@ def subject_words(finding: Finding) -> str:
     return " ".join(filter(None, [parts, f"[{finding.code}]", finding.run and f"in {finding.run}"]))
 
 
-def _finding_lines(finding: Finding, *, brief: bool) -> Iterator[RenderableType]:
-    severity = plain(f"{finding.severity.upper()}  ", _STYLES[finding.severity])
+def finding_lines(finding: Finding, *, brief: bool) -> Iterator[RenderableType]:
+    severity = plain(f"{finding.severity.upper()}  ", STYLES[finding.severity])
     title = Text.assemble(severity, plain(finding.title, "bold"), plain(f"  [{finding.code}]", "dim"))
     yield Paragraph(title, hanging=_INDENT)
     if brief:
@@ -187,7 +187,7 @@ def node_lines(nodes: Iterable[NodeComparison]) -> Iterator[RenderableType]:
     for each in ranked:
         verdict = "unreadable" if each.error else each.verdict
         behind = f": outlier, {each.shortfall:.0%} behind in {counted(each.cells_behind, 'cell')}" * each.outlier
-        yield Text.assemble(plain(f"{verdict:<11}", _STYLES[each.verdict]), plain(each.node, "bold"), plain(behind))
+        yield Text.assemble(plain(f"{verdict:<11}", STYLES[each.verdict]), plain(each.node, "bold"), plain(behind))
         lines = [each.error] if each.error else [*each.findings[:_MOST_FINDINGS], *[each.evidence] * each.outlier]
         yield from (Paragraph(plain(line), 11) for line in lines)
     verdicts = Counter("unreadable" if each.error else each.verdict for each in ranked)
