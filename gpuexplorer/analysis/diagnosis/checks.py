@@ -21,6 +21,7 @@ from gpuexplorer.analysis.diagnosis.joining import finding_order, joined
 from gpuexplorer.analysis.diagnosis.judging import Judgement, judge
 from gpuexplorer.analysis.diagnosis.link_rates import link_rate_findings
 from gpuexplorer.analysis.diagnosis.network import check_messages
+from gpuexplorer.analysis.diagnosis.node_pairs import check_node_pairs
 from gpuexplorer.analysis.diagnosis.nvlinks import nvlink_counts, nvlink_findings
 from gpuexplorer.analysis.diagnosis.observations import numa_findings, observations
 from gpuexplorer.analysis.diagnosis.paths import PCIE_PEERS, MeasuredPath, PathKey
@@ -74,6 +75,7 @@ def check_run(
     findings += multicast_findings(context, multicasts, link_gbps, findings)
     findings += collapse_findings(context, paths.values(), _faulty_parts(findings))
     faulty = _faulty_parts([*findings, *states])
+    libraries.append(check_node_pairs(context, given, compared, faulty))
     findings += [with_known_fault(finding, faulty) for each in libraries for finding in each.findings]
     findings += limits.stall_findings(context, _faulty_parts(findings))
     for reference in alike:

@@ -35,7 +35,7 @@ CORRUPTION = frozenset({"p2p-corrupt", "data-corrupt"})
 FROM_TIMING = frozenset(
     {"above-ceiling", "pcie-slow", "nvlink-slow", "remote-numa", "host-slow", "memory-slow", "acs-redirect"}
     | {"p2p-slower-than-staging", "pair-slow", "copy-type-slow", "multicast-slow", "p2p-stall"}
-    | {"concurrency-collapse", "collective-slow", "network-slow", "below-baseline"}
+    | {"concurrency-collapse", "collective-slow", "node-slow", "network-slow", "below-baseline"}
 )
 
 CODES = {
@@ -164,6 +164,11 @@ CODES = {
         "The driver refuses peer access that this hardware should have, so these copies go through the host.",
         "nvidia-smi topo -p2p r",
     ),
+    "rank-lost": Explanation(
+        "The process crashed, hung or was killed, or its node or the network to it went down. Its job's time or "
+        "memory limit does this too.",
+        "sudo dmesg | grep -i -e xid -e 'out of memory' -e segfault",
+    ),
     "measurement-failed": Explanation("", _XID),  # its evidence is the error itself
     "rdma-failed": Explanation(
         "If the same test works from host memory, GPUDirect RDMA is at fault: nvidia-peermem, ACS or the IOMMU. "
@@ -233,6 +238,10 @@ CODES = {
     "concurrency-collapse": Explanation(
         "A switch or a CPU mishandles several streams at once. Single copies do not show it, and collectives do.",
         "lspci -tv",
+    ),
+    "node-slow": Explanation(
+        "Its partners are fast with others, so suspect its NIC, cable or switch port, or other work on that node.",
+        f"{_PORTS}; ip -s link; uptime",
     ),
     "network-slow": Explanation(
         "MPI may use TCP in place of RDMA, or stage GPU buffers through the host. Or a NIC or the network is slow.",

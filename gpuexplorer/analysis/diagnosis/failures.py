@@ -9,6 +9,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.conditions import Conditions
+from gpuexplorer.core.ends import rank_end
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.grouping import grouped
 from gpuexplorer.core.health import GpuHealth
@@ -42,8 +43,10 @@ def failure_findings(context: Context) -> Iterator[Finding]:
     if cells := [cell for cell in failed if cell.cause is Cause.OUT_OF_HOST_MEMORY]:  # which is no GPU's fault
         title = "Measurements ran out of host memory"
         yield context.finding("measurement-failed", Severity.WARN, [], title, _evidence(cells), cells=cells)
+    lost = [cell for cell in failed if 0 < len(cell.lost_ranks) < len(context.stated.ranks)]
+    yield from (_lost_ranks(context, cells) for cells in grouped(lost, lambda cell: cell.lost_ranks))
     for cell in failed:
-        if cell.cause is not Cause.OUT_OF_HOST_MEMORY:
+        if cell.cause is not Cause.OUT_OF_HOST_MEMORY and cell not in lost:
             by_code[_code_of(context, cell)].append(cell)
     yield from _fabric_findings(context, by_code.pop("fabric-manager", []))
     cells = by_code.pop("multicast-failed", [])
@@ -70,6 +73,17 @@ def failure_findings(context: Context) -> Iterator[Finding]:
         yield context.finding(
             "gpu-unusable", severity, ids, f"Nothing can run on {listed(ids)}", [gpus[0].unusable or ""]
         )
+
+
+def _lost_ranks(context: Context, cells: Sequence[Measurement]) -> Finding:
+    ranks = [rank for rank in context.stated.ranks if rank.index in cells[0].lost_ranks]
+    hosts, names = in_order(rank.host for rank in ranks if rank.host), [rank_end(rank.index) for rank in ranks]
+    gpus = [gpu.id for name in names if (gpu := context.gpu_at(name))]
+    evidence = _evidence(cells)
+    if len(hosts) > 1:
+        evidence.append("One of these nodes may have stopped the others. Run each with other partners.")
+    title = f"{listed(names)} on {listed(hosts)} {'were' if len(ranks) > 1 else 'was'} lost"
+    return context.finding("rank-lost", Severity.FAIL, [*hosts, *gpus], title, evidence, cells=cells)
 
 
 def _collective_findings(context: Context, by_code: dict[str, list[Measurement]]) -> Iterator[Finding]:
