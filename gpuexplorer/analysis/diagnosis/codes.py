@@ -241,7 +241,7 @@ CODES = {
     ),
     "node-slow": Explanation(
         "Its partners are fast with others, so suspect its NIC, cable or switch port, or other work on that node.",
-        f"{_PORTS}; ip -s link; uptime",
+        _PORTS,
     ),
     "network-slow": Explanation(
         "MPI may use TCP in place of RDMA, or stage GPU buffers through the host. Or a NIC or the network is slow.",
