@@ -219,18 +219,27 @@ def comparable_cells(snapshot: Snapshot) -> dict[Hashable, Measurement]:
 
 def tolerance(cells: Iterable[Measurement], probe: ProbeInfo | None) -> float:
     """The share by which these figures may differ by chance."""
-    variance = sum(_noise(cell, probe) ** 2 for cell in cells)
-    return max(_LEAST_CHANGE, _SIGMAS * math.sqrt(variance))
+    return tolerance_of(_noise(cell, probe) for cell in cells)
+
+
+def tolerance_of(noises: Iterable[float]) -> float:
+    return max(_LEAST_CHANGE, _SIGMAS * math.hypot(*noises))
 
 
 def _noise(cell: Measurement, probe: ProbeInfo | None) -> float:
+    least, most, assumed = noise_range(cell, probe)
+    return assumed if (spread := cell.spread) is None else min(max(spread, least), most)
+
+
+def noise_range(cell: Measurement, probe: ProbeInfo | None) -> tuple[float, float, float]:
+    """The least and the most that its samples' spread counts for, and what is assumed if it has none."""
     if cell.origin is Origin.MODELLED:
-        return min(cell.spread or 0.0, _MOST_NOISE)
+        return 0.0, _MOST_NOISE, 0.0
     steady = probe and probe.convention in _STEADY and not probe.contended and probe.tool is not Tool.P2P_TEST
     # Samples show the noise within one run. Some probes vary more between runs.
     if steady and cell.copy_engine in (Engine.CE, Engine.SM, Engine.TMA, Engine.PEAK):
-        return _STEADY_NOISE if (spread := cell.spread) is None else min(spread, _MOST_NOISE)
-    return min(max(cell.spread or 0.0, _UNSTEADY_NOISE), _MOST_NOISE)
+        return 0.0, _MOST_NOISE, _STEADY_NOISE
+    return _UNSTEADY_NOISE, _MOST_NOISE, _UNSTEADY_NOISE
 
 
 def _notes(before: Snapshot, after: Snapshot, changes: Iterable[Change]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """`gpuexplorer diff`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ from gpuexplorer.cli.streams import write_bytes
 from gpuexplorer.cli.terminal import show, stdout
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.units import counted
-
-if TYPE_CHECKING:
-    from gpuexplorer.analysis.outliers import NodeComparison
 
 
 def diff(
@@ -31,6 +28,8 @@ def diff(
     import msgspec
 
     from gpuexplorer.analysis.comparison import compare
+    from gpuexplorer.analysis.fleet.inputs import FleetInput, distinct_names
+    from gpuexplorer.analysis.outliers import compare_nodes
     from gpuexplorer.formats.loading import load_arguments
     from gpuexplorer.views.text.verdicts import comparison_lines, node_lines
 
@@ -40,9 +39,9 @@ def diff(
         raise ExplorerError("Standard input can be read only once, so give `-` once.")
     console, unreadable = stdout(), 0
     if len(files) > 2:
-        nodes, incomplete = _compare_nodes(files)
+        nodes, all_whole = compare_nodes(list(map(FleetInput, distinct_names(files), files)), counting)
         content, lines = msgspec.json.encode(nodes), node_lines(nodes)
-        worse = incomplete or any(each.outlier or each.verdict in ("fail", "warn") for each in nodes)
+        worse = not all_whole or any(each.outlier or each.verdict in ("fail", "warn") for each in nodes)
         unreadable = sum(bool(each.error) for each in nodes)
     else:
         with working("Comparing"):
@@ -60,19 +59,3 @@ def diff(
         raise typer.Exit(1)
     if unreadable:
         raise ExplorerError(f"{counted(unreadable, 'file')} could not be read.")
-
-
-def _compare_nodes(files: list[str]) -> tuple[list["NodeComparison"], bool]:
-    """A result for every file, readable or not, and whether any node's run is incomplete."""
-    from gpuexplorer.analysis.outliers import NodeComparison, compare_nodes, distinct_names
-    from gpuexplorer.formats.loading import load_arguments
-
-    snapshots, unreadable = {}, []
-    for name, file in counting(zip(distinct_names(files), files, strict=True), len(files), "files"):
-        try:
-            snapshots[name] = load_arguments([file])
-        except ExplorerError as error:
-            unreadable.append(NodeComparison(name, False, 0.0, (), 0, 0, "Not compared.", error=str(error)))
-    incomplete = any(snapshot.gaps or snapshot.was_stopped for snapshot in snapshots.values())
-    with working("Comparing"):
-        return [*compare_nodes(snapshots), *unreadable], incomplete

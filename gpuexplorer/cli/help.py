@@ -21,9 +21,12 @@ EXAMPLES = {
         "check --gpus 0-3 --baseline good.json",
         "check nvbandwidth.txt --expect dgx-h100 --json",
         "check --machine dgx-h100 --fault pcie-width:gpu2:4",
+        "check --format line --time-limit 90s -o gpu.prom",
+        "check --ranks 72 --launcher srun",
     ),
     "diff": ("diff before.json after.json", "diff nodes/*.json --strict"),
-    "pick": ("pick 4", "pick 2 run.json --json"),
+    "fleet": ("fleet runs/", "fleet runs/ --network 8x400 -o fleet.html", "fleet nodes/ --expect dgx-h100 --json"),
+    "pick": ("pick 4", "pick 2 run.json --json", "pick 2 --groups 4"),
     "advise": (
         "advise --size 4MiB",
         "advise --machine dgx1-v100 --gpus 0,5 --among mpi",

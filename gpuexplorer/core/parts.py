@@ -50,6 +50,7 @@ class Gpu(Record, frozen=True):
     bar1_bytes: int | None = None
     gpudirect: GpuDirect | None = None
     health: GpuHealth | None = None
+    vbios_version: str | None = None
 
     @property
     def id(self) -> str:
@@ -125,6 +126,7 @@ class Nic(Record, frozen=True):
     port_state: PortState | None = None
     infiniband: bool | None = None  # or else its port is Ethernet, for RoCE
     chip: str | None = None  # MT4129
+    firmware_version: str | None = None
 
 
 class BridgeKind(StrEnum):

@@ -91,6 +91,9 @@ class NvmlDevice:
     def serial(self) -> str:
         return str(self._get("Serial"))
 
+    def vbios_version(self) -> str:
+        return str(self._get("VbiosVersion"))
+
     def bus_id(self) -> str:
         return _sysfs_bus_id(self._get("PciInfo"))
 

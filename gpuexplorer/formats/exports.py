@@ -54,11 +54,11 @@ def to_csv(snapshot: Snapshot) -> str:
     writer.writerow((*_CSV_COLUMNS, "convention"))
     for measurement in snapshot.measurements:
         probe = probes.get(measurement.probe)
-        fields = (_as_text(getattr(measurement, column)) for column in _CSV_COLUMNS)
+        fields = (as_text(getattr(measurement, column)) for column in _CSV_COLUMNS)
         writer.writerow((*fields, probe.convention_of(measurement.series) if probe else None))
     return text.getvalue()
 
 
-def _as_text(field: object) -> object:
+def as_text(field: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     return f"'{field}" if isinstance(field, str) and field.lstrip().startswith(_FORMULA_STARTS) else field

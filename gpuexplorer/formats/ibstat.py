@@ -29,6 +29,7 @@ _FIELDS = {
 }
 _STATE = re.compile(r"(?:[0-9]: |PORT_)?(?:active|down|init|armed)", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4})?")
+_FIRMWARE = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){2,3}")
 _WHOLE = "Give the whole output of `ibstat`."
 
 
@@ -37,11 +38,14 @@ class _Adapter:
     name: str
     tool: str
     chip: str | None = None
+    firmware_version: str | None = None
     ports: list[dict[str, str]] = field(default_factory=list)
 
     def feed(self, label: str, value: str) -> None:
         if label in ("ca type", "vendor_part_id"):
             self.chip = f"MT{value}" if value.isdecimal() else quoted(value)
+        elif label in ("firmware version", "fw_ver"):
+            self.firmware_version = value if _FIRMWARE.fullmatch(value) else None
         elif label == "state":
             self.ports += [{"state": value}] if _STATE.match(value) else []
         elif label in _FIELDS and self.ports:
@@ -61,6 +65,7 @@ class _Adapter:
             port_state=state,
             infiniband=port["layer"] in ("InfiniBand", "IB") if "layer" in port else None,
             chip=self.chip,
+            firmware_version=self.firmware_version,
         )
 
 

@@ -56,6 +56,7 @@ class _Run:
     ns_per_time_unit: float = 1e3
     iteration_times: bool = False
     split: bool = False
+    started: bool = False
     just_listed: int | None = None
     most_bytes: int = 0
     step: tuple[int, int] = (2, 0)  # a factor, and bytes to add
@@ -65,6 +66,7 @@ class _Run:
 
     def feed(self, line: str) -> None:
         just_listed, self.just_listed = self.just_listed, None
+        self.started = self.started or bool(_START.match(line))
         if row := parse_row(line, iteration_times=self.iteration_times):
             self.rows.append(row)
         elif just_listed is not None and _REST_OF_A_NAME.fullmatch(line) and not _RANK.match(line):
@@ -109,7 +111,10 @@ class _Run:
         gaps = ["The nccl-tests table is cut off or damaged; only its whole figures were read."] if cut else []
         topology = Topology(gpus, gpus_hidden=True)
         setup = self.log.setup(split=self.split)
-        return imported(ReadingKind.BENCHMARK, label, tool, topology, measurements, probes, notes, gaps, nccl=setup)
+        reading = imported(ReadingKind.BENCHMARK, label, tool, topology, measurements, probes, notes, gaps, nccl=setup)
+        if measurements or not self.collective:
+            return reading
+        return replace(reading, snapshot=replace(reading.snapshot, probes=probes[:1]))  # which test it stopped in
 
     def _is_cut(self) -> bool:
         """An excerpt of whole rows is not. A sweep that stops short of its stated end is."""
@@ -165,7 +170,9 @@ def read_nccl_tests(lines: Sequence[str], label: str) -> Iterator[Reading]:
         if command:
             run.log.feed_command(line)
         run.feed(line)
-    yield from (run.reading(label) for run in runs if run.rows or run.gpus or run.failure)
+    # A test that began after another, and never listed its ranks, hung while they connected.
+    hung = runs[-1] if len(runs) > 1 and runs[-1].started else None
+    yield from (run.reading(label) for run in runs if run.rows or run.gpus or run.failure or run is hung)
 
 
 def _whole_lines(lines: Sequence[str]) -> Iterator[str | _Logged]:

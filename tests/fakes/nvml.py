@@ -86,6 +86,7 @@ def install(monkeypatch, gpus):
 def gpus_of(cuda):
     return [
         {"UUID": cuda.uuid(i), "PciInfo": pci(cuda.bus_id(i)), "Serial": f"S{i}", "Name": cuda.name(i)}
+        | {"VbiosVersion": "96.00.74.00.01"}
         for i in range(cuda.count)
     ]
 

@@ -46,7 +46,7 @@ class FleetFigure(Record, frozen=True, omit_defaults=False, gc=False):
 
 
 class FleetFinding(Finding, frozen=True, omit_defaults=False):
-    """A finding about several nodes, or one that takes other nodes to see. Its `subjects` are the nodes that it blames."""
+    """A finding of the whole fleet. Its `subjects` are the nodes that it blames, if any."""
 
     pairs: tuple[tuple[str, ...], ...] = ()  # the pairs, or larger jobs, that it explains
     tests: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class UnreadableFile(Record, frozen=True):
 
 @dataclass(frozen=True, repr=False)
 class Fleet(Displayable):
-    """Many nodes, judged together. Nodes and pairs are in the order of their names, and findings the most severe first."""
+    """Many nodes, judged together. Findings come the most severe first, and nodes and pairs by name."""
 
     findings: tuple[FleetFinding, ...]
     nodes: tuple[FleetNode, ...]

@@ -52,6 +52,7 @@ class _Rebuilder:
             **dict.fromkeys(
                 ("version", "driver_version", "cuda_version", "compute_capability"), partial(_shaped, "version")
             ),
+            **dict.fromkeys(("vbios_version", "firmware_version"), partial(_shaped, "firmware")),
             **dict.fromkeys(("note", "notes", "reason", "unusable", "gaps", "unknown"), safe_prose),
             **dict.fromkeys(("id", "a", "b", "src", "dst", "initiator"), partial(self._shaped_or, "part", "nic")),
             **dict.fromkeys(("label", "file"), self._label),

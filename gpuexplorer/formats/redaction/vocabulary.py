@@ -78,6 +78,7 @@ SHAPES = {
         "engine": "|".join([*Engine, *Protocol, "mpi", "le_tma"]),
         "series": rf"(?:(?:{_SERIES_WORD})(?:, (?=.)|$))*",
         "driver_code": DRIVER_CODE.pattern,
+        "firmware": r"[0-9A-Fa-f]{2}(?:\.[0-9A-Fa-f]{2}){4}|[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,4}",
         "chip": "MT[0-9]{4,5}",
         "unit": "GB/s|ns|cycles",
         "tool": "(?:gpuexplorer(?:, as nvbandwidth JSON)?|nvbandwidth|p2pBandwidthLatencyTest|nccl-tests|OSU"

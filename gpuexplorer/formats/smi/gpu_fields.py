@@ -22,6 +22,7 @@ FRAGMENT = "Part of `nvidia-smi -q` names no GPU, so its numbers are only a coun
 
 _NUMBER = re.compile(r"([0-9]{1,18})(?:x| MiB)?")
 _VERSION = re.compile(r"[0-9][0-9.]{1,15}")
+_VBIOS = re.compile(r"[0-9A-F]{2}(?:\.[0-9A-F]{2}){4}", re.IGNORECASE)
 _LOST = re.compile(r"GPU is lost|GPU requires reset")
 _ERROR = re.compile(r"Unknown Error|ERR!")
 _FEWEST_ERRORS = 3  # healthy GPUs fail on a field or two
@@ -71,7 +72,7 @@ def _gpu(index: int, fields: Fields, *, numbered: bool) -> Gpu:
     memory_mib, bar1_mib = (_number(fields, f"{kind}_memory_usage/total") for kind in ("fb", "bar1"))
     values = list(fields.values())
     lost = any(map(_LOST.search, values)) or sum(bool(_ERROR.search(each)) for each in values) >= _FEWEST_ERRORS
-    name, uuid, serial = (fields.get(tag, "") for tag in ("product_name", "uuid", "serial"))
+    name, uuid, serial, vbios = (fields.get(tag, "") for tag in ("product_name", "uuid", "serial", "vbios_version"))
     return Gpu(
         index,
         None if name in ("", "N/A") or _ERROR.search(name) or _LOST.search(name) else quoted(name),
@@ -86,6 +87,7 @@ def _gpu(index: int, fields: Fields, *, numbered: bool) -> Gpu:
         unknown={} if numbered else UNNUMBERED,
         bar1_bytes=bar1_mib and bar1_mib * MIB,
         health=_health(fields),
+        vbios_version=vbios if _VBIOS.fullmatch(vbios) else None,
     )
 
 

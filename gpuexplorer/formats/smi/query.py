@@ -25,6 +25,7 @@ _ANYWHERE = {
     "Product Name": "product_name",
     "Serial Number": "serial",
     "GPU UUID": "uuid",
+    "VBIOS Version": "vbios_version",
     "GPU C2C Mode": "c2c_mode",
     "Virtualization Mode": "virtualization_mode",
     "Virtualization mode": "virtualization_mode",

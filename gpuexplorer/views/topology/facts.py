@@ -54,6 +54,8 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "compute_mode": ("Compute mode", str),
     "uuid": ("UUID", str),
     "serial": ("Serial", str),
+    "vbios_version": ("VBIOS", str),
+    "firmware_version": ("Firmware", str),
 }
 _ABSENT_WHEN_NONE = (
     "unusable",
@@ -64,6 +66,8 @@ _ABSENT_WHEN_NONE = (
     "port_state",
     "infiniband",
     "chip",
+    "vbios_version",
+    "firmware_version",
     "bar1_bytes",
     "gpudirect",
 )
