@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LOG_INTERVAL_S = 30.0
+_NOTICEABLE_S = 5.0
+_LONG_S = 120.0
 
 
 def working(activity: str) -> AbstractContextManager[object]:
@@ -40,7 +42,28 @@ def counting(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
             logged_s = now_s
 
 
+def _announce(run: "Run") -> None:
+    """The later runs of one command are announced only if they keep the user waiting."""
+    from gpuexplorer.core.measurement import Origin
+    from gpuexplorer.core.units import counted
+
+    estimated_s = run.estimated_s
+    is_model = run.origin is Origin.MODELLED
+    if not run.experiment_count or not (run.is_first or (estimated_s >= _NOTICEABLE_S and not is_model)):
+        return
+    work = f"{counted(len(run.cells), 'cell')}, {'on real hardware ' * is_model}an estimated {_duration(estimated_s)}."
+    is_long = estimated_s >= _LONG_S and run.is_first and not run.options.screen
+    show_message(f"gpuexplorer: {work}{' --preset screen is far shorter.' * is_long}", "dim")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < _LONG_S:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"
+
+
 def wait_for(run: "Run", after_cell: Callable[[], None] = lambda: None) -> "Snapshot":
+    _announce(run)
     for _ in counting(run, len(run.cells), "cells"):
         after_cell()
     return run.result()

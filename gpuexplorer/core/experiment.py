@@ -64,6 +64,7 @@ class Copies(Record, frozen=True):
     aggregate: Aggregate = Aggregate.FIRST
     loops: int = 1
     warmups: int = 0
+    cooldowns: int = 0  # untimed repeats afterwards, so that a slower transfer is not left alone
 
     def figures_gbps(self, rates_gbps: Sequence[float], overall_gbps: float) -> tuple[float, ...]:
         """The figures of one sample, from each transfer's one-way rate and the rate of all of them together."""

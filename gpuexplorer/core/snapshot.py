@@ -111,6 +111,11 @@ class Snapshot(Record, Displayable, frozen=True):
         return chosen if isinstance(chosen, tuple) else None
 
     @property
+    def is_screen(self) -> bool:
+        """Whether it has a run of the `screen` preset, which leaves most pairs out by design."""
+        return any(source.options.get("preset") == "screen" for source in self.sources)
+
+    @property
     def was_stopped(self) -> bool:
         return any(cell.status is Status.CANCELLED for cell in self.measurements)
 

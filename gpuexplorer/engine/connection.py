@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -19,7 +19,9 @@ from gpuexplorer.probes.catalogue import default_probes
 from gpuexplorer.probes.job import PlannedProbe
 from gpuexplorer.probes.lookup import find_probes
 from gpuexplorer.probes.options import RunOptions, gpu_indices
+from gpuexplorer.probes.planning import chosen_gpus
 from gpuexplorer.probes.probe import Probe
+from gpuexplorer.probes.protocols import NODE_PAIR_PROBE
 
 if TYPE_CHECKING:
     from gpuexplorer.engine.ranks.launcher import Launcher
@@ -27,15 +29,16 @@ if TYPE_CHECKING:
 
 Target = str | os.PathLike[str] | Topology | Snapshot | None
 
-_DEFAULT_RANK_PROBES = ("rank_*",)
-_DEFAULT_GPU_RANK_PROBES = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce", "multinode_*", "rank_*")
+GPU_RANK_PROBES = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce", "multinode_*")
 
 
 class Connection:
     """An open machine. Close it, or use `with`, to end its worker process or ranks and free the GPUs."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, *, host_only: bool = False) -> None:
         self._machine = machine
+        self.host_only = host_only
+        """Whether the GPUs were left alone on request, and so are not missing."""
         self._starting = threading.Lock()
         self._run: Run | None = None
         self._closed = self._interrupted = False
@@ -90,10 +93,16 @@ class Connection:
         """Like `run`, in the background."""
         return self._start(probes, RunOptions(preset, size_bytes, samples, loops, statistic, gpu_indices(gpus)))
 
-    def start_again(self, cells: Sequence[Cell], budget_ms: int, gpus: Iterable[int] | None) -> Run:
-        """Measure these cells of a quick run again, sampling each experiment for so long."""
+    def start_first_look(self, names: Iterable[str], gpus: Iterable[int] | None) -> Run:
+        """A quick run for a caller that measures doubtful cells again."""
+        return self._start(tuple(names), RunOptions(gpus=gpu_indices(gpus), first_look=True))
+
+    def start_again(
+        self, cells: Sequence[Cell], budget_ms: int, gpus: Iterable[int] | None, preset: str = "quick"
+    ) -> Run:
+        """Measure only these cells, each alone, sampling each experiment for so long."""
         names = tuple(dict.fromkeys(cell.probe for cell in cells))
-        return self._start(names, RunOptions(gpus=gpu_indices(gpus), budget_ms=budget_ms), {cell.key for cell in cells})
+        return self._start(names, RunOptions(preset, gpus=gpu_indices(gpus), budget_ms=budget_ms), cells)
 
     def interrupt(self) -> None:
         """From another thread: stop the current run, and every later one as it starts."""
@@ -119,22 +128,29 @@ class Connection:
         state = "closed" if self._closed else self.no_gpu_reason or counted(len(self.topology.gpus), "GPU")
         return f"<Connection to {self.label} ({self.origin}): {state}>"
 
-    def _start(self, names: tuple[str, ...], options: RunOptions, only: Container[object] | None = None) -> Run:
-        probes = find_probes(names) or self._default_probes()
+    def _start(self, names: tuple[str, ...], options: RunOptions, only: Collection[Cell] | None = None) -> Run:
+        probes = find_probes(names) or self._default_probes(options)
         with self._starting:
             if self._closed:
                 raise ExplorerError("This machine is closed. Open it again with gx.connect().")
             if self._run and not self._run.done:
                 raise ExplorerError("A run is still going on this machine. Wait for its result(), or cancel() it.")
-            self._run = Run(self._machine, probes, options, only)
+            self._run = Run(self._machine, probes, options, only, is_first=self._run is None)
             if self._interrupted:
                 self._run.interrupt()
             return self._run
 
-    def _default_probes(self) -> Sequence[Probe | PlannedProbe]:
+    def _default_probes(self, options: RunOptions) -> Sequence[Probe | PlannedProbe]:
         has_gpus = any(not gpu.unusable for gpu in self.topology.gpus)
+        if options.screen and (self.topology.gpus or len(self.topology.ranks) > 1):
+            from gpuexplorer.probes.screen import Screen  # most runs need no routes
+
+            screen = Screen(self.topology, chosen_gpus(self.topology, options))
+            return find_probes([*([] if self.host_only else screen.probe_names()), *screen.message_probe_names()])
         if len(self.topology.ranks) > 1:
-            return find_probes(_DEFAULT_GPU_RANK_PROBES if has_gpus else _DEFAULT_RANK_PROBES)
+            several_hosts = len({rank.host for rank in self.topology.ranks}) > 1
+            names = (*GPU_RANK_PROBES * has_gpus, "rank_*", *[NODE_PAIR_PROBE] * several_hosts)
+            return find_probes(names)
         return default_probes(has_gpus=has_gpus)
 
 
@@ -207,4 +223,4 @@ def _checked(machine: Machine, target: Target) -> Connection:
     if target == "cuda" and machine.identity.no_gpu_reason:
         machine.close()
         raise ExplorerError(machine.identity.no_gpu_reason)
-    return Connection(machine)
+    return Connection(machine, host_only=target == "host")

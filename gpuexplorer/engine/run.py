@@ -4,7 +4,7 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -12,8 +12,9 @@ from gpuexplorer._version import __version__
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.display import Displayable
+from gpuexplorer.core.ends import gpu_index
 from gpuexplorer.core.errors import ExplorerError, MachineLostError
-from gpuexplorer.core.measurement import Cell, Measurement, Status
+from gpuexplorer.core.measurement import Cell, Measurement, Origin, Status
 from gpuexplorer.core.snapshot import Snapshot, Source
 from gpuexplorer.engine.outcomes import JobMeasurer
 from gpuexplorer.machines.machine import Machine
@@ -36,14 +37,17 @@ class Run(Displayable):
         machine: Machine,
         probes: Sequence[Probe | PlannedProbe],
         options: RunOptions,
-        only: Container[object] | None = None,
+        only: Collection[Cell] | None = None,
+        *,
+        is_first: bool = True,
     ) -> None:
-        """`only` keeps the jobs that fill a cell with one of these keys."""
+        """`only` keeps the jobs that fill one of these cells; one without a size stands for any size."""
+        self.is_first = is_first
+        """Whether it is its connection's first."""
         self._machine = machine
-        self._options = options
+        self.options = options
         self._probes = tuple(map(describe, probes))
-        jobs = (job for probe in probes for job in self._plan(probe))
-        self._jobs = [job for job in jobs if only is None or any(cell.key in only for cell, _ in job.cells)]
+        self._jobs = self._plan(probes, only)
         self.cells: tuple[Cell, ...] = tuple(cell for job in self._jobs for cell, _ in job.cells)
         """Every cell of the run, in the order in which they are filled."""
         self._measurements: list[Measurement] = []
@@ -59,8 +63,24 @@ class Run(Displayable):
         threading.Thread(target=self._measure_all, name="gpuexplorer-run", daemon=True).start()
 
     @property
+    def origin(self) -> Origin:
+        return self._machine.identity.origin
+
+    @property
     def done(self) -> bool:
         return self._duration_s is not None
+
+    @property
+    def estimated_s(self) -> float:
+        """About how long it takes on real hardware."""
+        from gpuexplorer.probes.duration import estimated_s  # most runs need no routes
+
+        return estimated_s(self._jobs, self._machine.identity.topology, self.options, cold=self.is_first)
+
+    @property
+    def experiment_count(self) -> int:
+        """How many experiments or rounds of them it runs, one after another."""
+        return sum(not job.unsupported for job in self._jobs)
 
     def cancel(self) -> None:
         """Stop now. Finished cells stay, and the rest are `cancelled`."""
@@ -94,7 +114,7 @@ class Run(Displayable):
             tool=f"gpuexplorer {__version__}",
             created=self._created,
             duration_s=self._duration_s,
-            options=self._options.as_arguments(),
+            options=self.options.as_arguments(),
             gaps=gaps,
             nccl=self._measurer.nccl,
         )
@@ -111,10 +131,22 @@ class Run(Displayable):
     def __repr__(self) -> str:
         return f"<Run ({self._machine.identity.origin}): {len(self._measurements)} of {len(self.cells)} cells>"
 
-    def _plan(self, probe: Probe | PlannedProbe) -> list[Job]:
-        jobs = plan([probe], self._machine.identity.topology, self._options)
-        if probe.ranks and not self._machine.identity.runs_ranks:
-            return [replace(job, unsupported=_NO_RANKS) for job in jobs]
+    def _plan(self, probes: Sequence[Probe | PlannedProbe], only: Collection[Cell] | None) -> list[Job]:
+        identity = self._machine.identity
+        pairs = None if only is None else {frozenset(map(gpu_index, (cell.src, cell.dst))) for cell in only}
+        jobs = plan(probes, identity.topology, self.options, pairs)
+        if only is not None:
+            keys = {cell.key for cell in only}
+            jobs = [
+                job
+                for job in jobs
+                if any(cell.key in keys or (*cell.key[:4], None, None) in keys for cell, _ in job.cells)
+            ]
+        if refused := {probe.name for probe in probes if probe.ranks and not identity.runs_ranks}:
+            return [
+                replace(job, unsupported=_NO_RANKS, members=()) if job.cells[0][0].probe in refused else job
+                for job in jobs
+            ]
         return jobs
 
     def _peak_bytes(self) -> Counter[str]:

@@ -26,7 +26,7 @@ from gpuexplorer.model.routes import ModelRoutes
 from gpuexplorer.probes.footprint import footprint_bytes
 from gpuexplorer.probes.stopping import Sampling
 from gpuexplorer.routing.collective_rates import Algorithm, fastest, predictions
-from gpuexplorer.routing.fair_share import finish_times_ns
+from gpuexplorer.routing.fair_share import fair_rates_gbps, finish_times_ns
 from gpuexplorer.routing.hardware_table import hardware_table
 from gpuexplorer.routing.node_rates import Medium
 
@@ -113,6 +113,8 @@ class ModelMachine(Machine):
         sizes_bytes = [each.size_bytes / (2 if each.engine is Engine.SPLIT_WARP else 1) for each in copies.transfers]
         ends_ns = finish_times_ns(flows, sizes_bytes)
         rates_gbps = [size_bytes / end_ns for size_bytes, end_ns in zip(sizes_bytes, ends_ns, strict=True)]
+        if copies.cooldowns:  # none ends while another is timed
+            rates_gbps = fair_rates_gbps(flows)
         return copies.figures_gbps(rates_gbps, sum(sizes_bytes) / max(ends_ns))
 
     def _check_faults(self, transfer: Transfer) -> None:

@@ -38,7 +38,12 @@ def _all_pairs_jobs(inputs: PlanInputs, *, pulled: bool) -> Iterator[Job]:
 
 
 def _handshake_jobs(inputs: PlanInputs) -> Iterator[Job]:
-    for a, b in permutations(inputs.gpus, 2):
+    pairs = list(permutations(inputs.gpus, 2))
+    if inputs.options.screen and not inputs.options.again:
+        from gpuexplorer.probes.screen import Screen  # most runs need no routes
+
+        pairs = Screen(inputs.topology, inputs.gpus).pairs(every_link=False) or pairs[:1]
+    for a, b in pairs:
         there, back = (Transfer(src.id, dst.id, src.id, Engine.SM, 0) for src, dst in ((a, b), (b, a)))
         leader, follower = (a, b) if a.index < b.index else (b, a)
         reason = unsupported_reason(inputs.topology, there) or unsupported_reason(inputs.topology, back)

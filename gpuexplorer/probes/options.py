@@ -26,6 +26,7 @@ class RunOptions:
     statistic: str = "median"
     gpus: tuple[int, ...] | None = None
     budget_ms: int | None = None  # sample each experiment for this long, however steady it is
+    first_look: bool = False  # fewer samples and experiments, since doubtful cells will be measured again
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -49,8 +50,13 @@ class RunOptions:
     def screen(self) -> bool:
         return self.preset == "screen"
 
+    @property
+    def again(self) -> bool:
+        """Whether it measures doubtful cells of an earlier run, each alone."""
+        return self.budget_ms is not None
+
     def as_arguments(self) -> dict[str, str | int | tuple[int, ...]]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in asdict(self).items() if value is not None and name != "first_look"}
 
     def _keep_whole_number(self, name: str, least: int, most: int, in_words: str) -> None:
         value = getattr(self, name)

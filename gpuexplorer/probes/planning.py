@@ -1,8 +1,9 @@
 """Turning probes into the experiments that one topology can run, and the cells that each fills."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations, product
+from typing import TYPE_CHECKING
 
 from gpuexplorer.core.ends import ALL, HOST, gpu_index, natural_order, rank_end
 from gpuexplorer.core.experiment import Aggregate, Chase, Copies, Engine, Transfer
@@ -11,23 +12,60 @@ from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import SUMMED_SERIES
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.probes import presets
+from gpuexplorer.probes.contended import timed_together
 from gpuexplorer.probes.job import Job, PlannedProbe, impossible
 from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.placing import placed
 from gpuexplorer.probes.probe import Probe, Shape
-from gpuexplorer.probes.requirements import NO_GPU, ONE_GPU, unsupported_reason
+from gpuexplorer.probes.requirements import NO_GPU, NO_PEERS, ONE_GPU, unsupported_reason
+from gpuexplorer.probes.rounds import pair_rounds
+
+if TYPE_CHECKING:
+    from gpuexplorer.probes.screen import Screen
+
+_SHAPES_IN_ROUNDS = (Shape.HOST, Shape.PAIR, Shape.LOCAL, Shape.BROADCAST)
 
 
-def plan(probes: Iterable[Probe | PlannedProbe], topology: Topology, options: RunOptions) -> list[Job]:
-    gpus = topology.gpus if options.gpus is None else [topology.gpu(index) for index in options.gpus]
+def plan(
+    probes: Iterable[Probe | PlannedProbe],
+    topology: Topology,
+    options: RunOptions,
+    pairs: Container[frozenset[int | None]] | None = None,
+) -> list[Job]:
+    """`pairs` are the only pairs of GPUs that are wanted, if there are such."""
+    gpus = chosen_gpus(topology, options)
+    sharing = screen = None
+    if options.screen or (options.quick and len({gpu.host for gpu in gpus}) > 1):
+        # Imported late, since most runs need no routes.
+        from gpuexplorer.probes.scheduling import in_rounds
+        from gpuexplorer.probes.screen import Screen
+        from gpuexplorer.routing.sharing import Sharing
+
+        sharing = Sharing(topology)
+        screen = Screen(topology, gpus, sharing.paths) if options.screen else None
     jobs: list[Job] = []
     for probe in probes:
-        jobs += (
+        together = bool(sharing) and not options.again and _can_run_in_rounds(probe)
+        planned = (
             probe.plan(topology, gpus, options)
             if isinstance(probe, PlannedProbe)
-            else _Planner(probe, topology, gpus, options).jobs()
+            else _Planner(probe, topology, gpus, options, screen, pairs, together).jobs()
         )
-    return [job if job.members else placed(job, topology) for job in jobs] if topology.ranks else jobs
+        if topology.ranks:
+            planned = (job if job.members else placed(job, topology) for job in planned)
+        jobs += in_rounds(planned, sharing) if sharing and together else planned
+    return jobs
+
+
+def chosen_gpus(topology: Topology, options: RunOptions) -> Sequence[Gpu]:
+    return topology.gpus if options.gpus is None else [topology.gpu(index) for index in options.gpus]
+
+
+def _can_run_in_rounds(probe: Probe | PlannedProbe) -> bool:
+    """A peak probe is several experiments, of which the fastest is repeated."""
+    if not isinstance(probe, Probe) or probe.chase:
+        return False
+    return probe.shape in _SHAPES_IN_ROUNDS and probe.engine is not Engine.PEAK
 
 
 @dataclass(frozen=True)
@@ -36,19 +74,27 @@ class _Planner:
     topology: Topology
     gpus: Sequence[Gpu]
     options: RunOptions
+    screen: "Screen | None"
+    wanted_pairs: Container[frozenset[int | None]] | None
+    in_rounds: bool
 
     def jobs(self) -> Iterable[Job]:
         if lacking := self._lacking():
             return [impossible(self.probe.name, self.probe.unit, lacking)]
         match self.probe.shape:
+            case Shape.HOST_ALL if self.options.first_look:
+                return timed_together(map(self._host_job, self.gpus))
             case Shape.HOST | Shape.HOST_ALL:
                 return map(self._host_job, self.gpus)
             case Shape.PAIR:
-                return (self._pair_job(subject, other) for subject, other in permutations(self.gpus, 2))
+                jobs = [self._pair_job(subject, other) for subject, other in self._pairs()]
+                return jobs or [impossible(self.probe.name, self.probe.unit, NO_PEERS)]
             case Shape.FAN:
                 return map(self._fan_job, self.gpus)
             case Shape.LOCAL:
                 return (self._one_cell_job(self._transfer(gpu.id, gpu.id)) for gpu in self.gpus)
+            case Shape.BROADCAST if self.screen:
+                return (self._multicast_job(gpus[:1], gpus) for gpus in self.screen.fabrics or [list(self.gpus)])
             case Shape.BROADCAST:
                 return (self._multicast_job([gpu]) for gpu in self.gpus)
             case Shape.BROADCAST_ALL:
@@ -66,6 +112,18 @@ class _Planner:
         if len(self.gpus) == 1 and self.probe.shape not in (Shape.HOST, Shape.HOST_ALL, Shape.LOCAL):
             return ONE_GPU
         return None
+
+    def _pairs(self) -> Iterable[tuple[Gpu, Gpu]]:
+        probe, wanted = self.probe, self.wanted_pairs
+        if wanted is not None:
+            return ((a, b) for a, b in permutations(self.gpus, 2) if frozenset((a.index, b.index)) in wanted)
+        if self.screen:
+            pairs = self.screen.pairs(every_link=probe.engine is Engine.CE and not probe.duplex)
+        elif self.in_rounds:  # an order that packs into the fewest
+            pairs = [pair for of_a_round in pair_rounds(self.gpus) for pair in of_a_round]
+        else:
+            return permutations(self.gpus, 2)
+        return [*pairs, *((b, a) for a, b in pairs)]
 
     def _host_job(self, subject: Gpu) -> Job:
         probe = self.probe
@@ -112,8 +170,8 @@ class _Planner:
         figures = tuple(range(len(copies.transfers))) if self.probe.summed else (0,)
         return Job(copies, ((cell, figures),), None if possible else self._unsupported_reason(wanted[0]))
 
-    def _multicast_job(self, senders: Sequence[Gpu]) -> Job:
-        members = self._usable()
+    def _multicast_job(self, senders: Sequence[Gpu], among: Sequence[Gpu] = ()) -> Job:
+        members = [gpu for gpu in among or self.gpus if not gpu.unusable]
         group = tuple(gpu.id for gpu in members)
         copies = self._sized(
             [Transfer(gpu.id, ALL, gpu.id, self.probe.engine, 1, group) for gpu in senders], Aggregate.SUM

@@ -28,6 +28,8 @@ CHAIN_STRIDE_BYTES = 128
 def sampling_for(experiment: Experiment, options: RunOptions) -> Sampling:
     if options.budget_ms:
         return Sampling(least=5, most=1000, tolerance=-1.0, budget_s=options.budget_ms / 1e3, verify_each=False)
+    if options.first_look:
+        return Sampling(least=3, most=25, tolerance=0.01, budget_s=0.01, verify_each=False)
     if options.samples is None and options.quick and not isinstance(experiment, SmMap):
         return Sampling(least=5, most=25, tolerance=0.004, budget_s=0.04, verify_each=False)
     one_long_pass = isinstance(experiment, Chase) and not experiment.shuffled

@@ -7,6 +7,7 @@ from gpuexplorer.probes.catalogue import STAGED_PROBE
 
 NO_GPU = "There is no GPU."
 ONE_GPU = "It needs two or more GPUs."
+NO_PEERS = "It needs two usable GPUs on one host or one NVLink fabric."
 NOT_IN_PLACE = "NCCL cannot do this in place; nccl-tests times it, but does not check the result."
 NO_SHARE = "At this size each GPU's share would be under 16 bytes."
 UNKNOWN_SMS = "Its number of SMs is unknown."

@@ -14,8 +14,9 @@ from gpuexplorer.core.conditions import Conditions
 from gpuexplorer.core.ends import ALL, gpu_end, gpu_index
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.health import worst_health
-from gpuexplorer.core.measurement import Cell
+from gpuexplorer.core.measurement import Cell, Measurement
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, NumaNode, is_numbered
+from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.formats.graph_merging import filled
 from gpuexplorer.routing.completion import as_built, completed
@@ -67,6 +68,23 @@ class Context:
     def working_gpus(self) -> set[str]:
         """Those that have a figure."""
         return {gpu for cell in self.snapshot.measurements if cell.value for gpu in self.gpus_of(cell)}
+
+    @cached_property
+    def peer_cells(self) -> list[Measurement]:
+        """The cells of one pair of GPUs."""
+        names = {probe.name for probe in self.probes.values() if probe.ends is Ends.PEER_GPUS and not probe.contended}
+        cells = (cell for cell in self.snapshot.measurements if cell.probe in names)
+        return [cell for cell in cells if cell.src in self.gpus and cell.dst in self.gpus]
+
+    def suspects_of(self, cell: Cell) -> set[str]:
+        """The GPUs of a failed cell. A screen has so few partners that one which works with another is let off."""
+        gpus = self.gpus_of(cell)
+        return {gpu for gpu in gpus if (cell.probe, gpu) not in self._working_in_pairs} or gpus
+
+    @cached_property
+    def _working_in_pairs(self) -> set[tuple[str, str]]:
+        cells = self.peer_cells if self.snapshot.is_screen else ()
+        return {(cell.probe, end) for cell in cells if cell.value is not None for end in (cell.src, cell.dst)}
 
     def gpu_at(self, end: str) -> Gpu | None:
         index = gpu_index(end)

@@ -152,6 +152,7 @@ class Diagnosis(Sequence[Finding], Displayable):
     rates: tuple[Rate, ...] = ()  # only on request, since a rack has thousands
     figure_origins: tuple[Origin, ...] = ()  # those of `origins` that gave figures
     timed_out: bool = False  # the time limit of `check` cut it short
+    is_screen: bool = False  # it rests on a few partners of each GPU
 
     @property
     def alarms(self) -> list[Finding]:
@@ -175,6 +176,7 @@ class Diagnosis(Sequence[Finding], Displayable):
         nouns = {Severity.FAIL: "failure", Severity.WARN: "warning"}
         found = " and ".join(counted(counts[severity], noun) for severity, noun in nouns.items() if counts[severity])
         figures = counted(self.judged_cells, f"{' and '.join(self.figure_origins)} figure".lstrip())
+        figures += " of a screen" * self.is_screen
         worst = [run.name for run in self.runs if run.verdict == self.verdict != "pass"]
         where = f" of {len(self.runs)} runs" * bool(self.runs) + f"; see {listed(worst)}" * bool(worst)
         if self.timed_out:
@@ -197,6 +199,7 @@ class Diagnosis(Sequence[Finding], Displayable):
             "notes",
             "runs",
             "timed_out",
+            "is_screen",
         )
         hosts, time, driver, cuda = msgspec.structs.astuple(self.provenance)
         return msgspec.json.encode(

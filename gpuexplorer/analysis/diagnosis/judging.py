@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from statistics import median
+from statistics import fmean, median
 
 import msgspec
 
@@ -62,7 +62,7 @@ class Judgement(msgspec.Struct, gc=False, eq=False):
             words += f", {self.best.gbps / ceiling:.0%} of the {format_figure(ceiling * scale)} GB/s {whose}"
         if self.siblings_gbps and self.is_below_siblings:
             words += f"; its siblings reach {format_figure(self.siblings_gbps * scale)}"
-        return words + "."
+        return words + (f". It ran in a round of {cell.round_size}, not alone." if cell.round_size > 1 else ".")
 
 
 def judge(context: Context, paths: Mapping[PathKey, MeasuredPath]) -> list[Judgement]:
@@ -184,11 +184,16 @@ def _gpu_by_gpu(judgements: Sequence[Judgement]) -> None:
                 rows[gpu, each.path.kind].append(each)
     usual_ratios = [median(each.ratio for each in row) for (_, kind), row in rows.items() if kind is PathKind.NVLINK]
     usual_ratio = median(usual_ratios or [1.0])
-    for (_, kind), row in rows.items():
+    faulty: set[str] = set()
+    for (gpu, kind), row in sorted(rows.items(), key=lambda item: fmean(each.ratio for each in item[1])):
         limit = min(each.thresholds.gpu for each in row)
         if kind is PathKind.NVLINK:
             limit = min(limit, 1 - _SIGMAS * max(each.scatter for each in row) / math.sqrt(len(row)))
-            slow = len(row) > 4 and median(each.ratio for each in row) < limit * min(usual_ratio, 1)
+            # Where a GPU has few partners, those that are slower still may account for most of its row.
+            own = [each for each in row if faulty.isdisjoint(each.path.gpus)] or row
+            ratio = max(median(each.ratio for each in paths) for paths in (row, own))
+            slow = len(row) > 4 and ratio < limit * min(usual_ratio, 1)
+            faulty.update([gpu] * slow)
         else:
             slow = len(row) > 1 and max(each.ratio for each in row) < limit
         for each in row if slow else ():

@@ -17,6 +17,7 @@ from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.hardware_match import hardware_difference
 from gpuexplorer.analysis.diagnosis.paths import HOSTS, CopyMode, MeasuredPath, PathKind
 from gpuexplorer.analysis.phrases import cell_name, in_order
+from gpuexplorer.core.ends import HOST
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement, Origin, Status
@@ -159,6 +160,9 @@ def _baseline_reference(context: Context, before: Snapshot, left_out: set[str]) 
     lacking = [cell for cell in comparison.only_before if cell.value is not None and cell.key[:4] not in ours]
     lacking = [cell for cell in lacking if left_out.isdisjoint(context.gpus_of(cell))]
     probes = {key[0] for key in ours}
+    # A screen leaves out most pairs, and all senders of multicast but one.
+    if context.snapshot.is_screen:
+        lacking = [cell for cell in lacking if HOST in (cell.src, cell.dst) or cell.src == cell.dst]
     if partly := [cell for cell in lacking if cell.probe in probes]:
         why = f"This run lacks them, such as {cell_name(partly[0])}. Measure what the baseline did."
         reference.gaps.append(Unchecked(f"{len(partly):,} of the baseline's cells", why))

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpuexplorer.analysis.diagnosis.attribution import MEMORY, Attribution, attribute_to_ports, faulty_gpus_or_all
+from gpuexplorer.analysis.diagnosis.attribution import (
+    MEMORY,
+    Attribution,
+    attribute_to_ports,
+    behind_slow_pairs,
+    faulty_gpus_or_all,
+)
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.analysis.diagnosis.judging import Judgement
@@ -68,12 +74,32 @@ def _with_paths(finding: Finding, slow: Sequence[Judgement]) -> Finding:
     return replace(finding, severity=severity, evidence=(*finding.evidence, *_evidence(slow)), cells=cells)
 
 
-def slow_parts(context: Context, slow: Sequence[Judgement], healthy: Iterable[Judgement]) -> Iterator[Finding]:
+def slow_parts(context: Context, slow: Sequence[Judgement], healthy: Sequence[Judgement]) -> Iterator[Finding]:
     for attribution in attribute_to_ports(context, slow, healthy):
         if attribution.ports:
             yield _port_finding(context, attribution)
         else:
-            yield from _cleared_findings(context, attribution.slow)
+            one_way = list(_one_way_findings(context, attribution.slow, healthy))
+            explained = {key for finding in one_way for key in finding.cells}
+            yield from one_way
+            yield from _cleared_findings(
+                context, [each for each in attribution.slow if each.best.cell.key not in explained]
+            )
+
+
+def _one_way_findings(context: Context, slow: Sequence[Judgement], healthy: Sequence[Judgement]) -> Iterator[Finding]:
+    """A GPU that is slow to all its NVLink partners, or from all of them, though fast the other way."""
+
+    def sides(each: Judgement) -> tuple[tuple[str, str], ...]:
+        return (("from", each.path.src), ("to", each.path.dst)) if each.path.kind is PathKind.NVLINK else ()
+
+    for ((side, gpu), *_), places in behind_slow_pairs([sides(each) for each in slow], map(sides, healthy)):
+        if len(chosen := [slow[at] for at in sorted(places)]) > 1:
+            title = f"NVLink copies {side} {gpu} are slow"
+            links = [link for link in _links(context, chosen) if gpu in (link.a, link.b)]
+            yield context.finding(
+                "nvlink-slow", _worst(chosen), [gpu], title, _evidence(chosen), cells=_cells(chosen), links=links
+            )
 
 
 def _port_finding(context: Context, attribution: Attribution) -> Finding:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.comparison import as_snapshot
+from gpuexplorer.analysis.diagnosis import screens
 from gpuexplorer.analysis.diagnosis.checks import CheckedRun, check_run
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.coverage import CoverageItem
@@ -114,6 +115,7 @@ def _diagnosis(
         provenance=_provenance([run.snapshot for run in runs]),
         rates=tuple(rates) if with_rates else (),
         figure_origins=tuple(origin for origin in Origin if origin in figure_origins),
+        is_screen=any(run.snapshot.is_screen for run in runs),
     )
 
 
@@ -136,7 +138,14 @@ def _check(run: SeparateRun, references: References) -> _Checked:
     if left_out := references.left_out(context):
         result.coverage.insert(0, (f"Copies of {listed(in_order(left_out))}", "They were not selected."))
         result = result._replace(unmeasured={what: gpus - left_out for what, gpus in result.unmeasured.items()})
-    return _Checked(run, result, against)
+    findings = result.findings
+    if run.snapshot.is_screen:
+        findings = tuple(screens.with_doubts(context, findings))
+        result.coverage.extend([screens.LEFT_OUT] * (len(context.gpus) > 1))
+        result.gaps.extend(screens.screen_gaps(context))
+    result.gaps.extend(screens.rank_gaps(context))
+    findings = (*screens.rank_findings(context), *screens.with_hosts(context, findings))
+    return _Checked(run, result._replace(findings=findings), against)
 
 
 def _is_stray_state(machine: Sequence[_Checked], with_uuids: set[int]) -> bool:
