@@ -43,16 +43,20 @@ def counting(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
 
 
 def _announce(run: "Run") -> None:
-    """The later runs of one command are announced only if they keep the user waiting."""
+    """A command's later runs are announced if they keep the user waiting, and a model's if it stands for a long one."""
     from gpuexplorer.core.measurement import Origin
     from gpuexplorer.core.units import counted
 
     estimated_s = run.estimated_s
     is_model = run.origin is Origin.MODELLED
-    if not run.experiment_count or not (run.is_first or (estimated_s >= _NOTICEABLE_S and not is_model)):
+    is_long = estimated_s >= _LONG_S and run.is_first and not run.options.screen
+    if is_model:
+        is_wanted = is_long or (run.is_first and run.options.screen)
+    else:
+        is_wanted = run.is_first or estimated_s >= _NOTICEABLE_S
+    if not (is_wanted and run.experiment_count):
         return
     work = f"{counted(len(run.cells), 'cell')}, {'on real hardware ' * is_model}an estimated {_duration(estimated_s)}."
-    is_long = estimated_s >= _LONG_S and run.is_first and not run.options.screen
     show_message(f"gpuexplorer: {work}{' --preset screen is far shorter.' * is_long}", "dim")
 
 
