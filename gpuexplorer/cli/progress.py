@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LOG_INTERVAL_S = 30.0
-_NOTICEABLE_S = 5.0
+_FIRST_NOTICED_S, _LATER_NOTICED_S = 1.0, 5.0
 _LONG_S = 120.0
 
 
@@ -43,18 +43,15 @@ def counting(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
 
 
 def _announce(run: "Run") -> None:
-    """A command's later runs are announced if they keep the user waiting, and a model's if it stands for a long one."""
+    """A model keeps nobody waiting, but its time on hardware tells what a screen would save."""
     from gpuexplorer.core.measurement import Origin
     from gpuexplorer.core.units import counted
 
     estimated_s = run.estimated_s
     is_model = run.origin is Origin.MODELLED
     is_long = estimated_s >= _LONG_S and run.is_first and not run.options.screen
-    if is_model:
-        is_wanted = is_long or (run.is_first and run.options.screen)
-    else:
-        is_wanted = run.is_first or estimated_s >= _NOTICEABLE_S
-    if not (is_wanted and run.experiment_count):
+    is_awaited = not is_model and estimated_s >= (_FIRST_NOTICED_S if run.is_first else _LATER_NOTICED_S)
+    if not (is_awaited or is_long or (run.is_first and run.options.screen)):
         return
     work = f"{counted(len(run.cells), 'cell')}, {'on real hardware ' * is_model}an estimated {_duration(estimated_s)}."
     show_message(f"gpuexplorer: {work}{' --preset screen is far shorter.' * is_long}", "dim")
