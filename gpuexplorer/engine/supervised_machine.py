@@ -133,7 +133,7 @@ def deadline_s(experiment: Experiment) -> float:
         case Chase():
             return SAMPLE_DEADLINE_S + experiment.loads * _SLOWEST_LOAD_S
         case Copies():
-            repeats = experiment.loops + experiment.warmups
+            repeats = experiment.warmups + experiment.loops + experiment.cooldowns
             moved_gb = max(each.size_bytes for each in experiment.transfers) * repeats / BYTES_PER_GB
             return SAMPLE_DEADLINE_S + moved_gb / _SLOWEST_COPY_GBPS
         case Messages():

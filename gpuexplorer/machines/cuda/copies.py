@@ -66,7 +66,7 @@ def _run(gate: Gate, copies: Copies, prepared: Sequence[PreparedTransfer]) -> No
 
 
 def queue_sample(gate: Gate, copies: Copies, prepared: Sequence[PreparedTransfer]) -> None:
-    """The warm-ups, then the timed copies between their events."""
+    """The warm-ups, the timed copies between their events, and the cool-downs."""
     streams = [each.stream for each in prepared]
     first = streams[0]
     _queue(gate, prepared, copies.warmups)
@@ -81,6 +81,7 @@ def queue_sample(gate: Gate, copies: Copies, prepared: Sequence[PreparedTransfer
         for stream in streams[1:]:
             first.wait_event(stream.end)
     first.record(first.all_ended)
+    _queue(gate, prepared, copies.cooldowns)
 
 
 def _queue(gate: Gate, prepared: Sequence[PreparedTransfer], loops: int) -> None:
