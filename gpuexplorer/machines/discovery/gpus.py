@@ -22,7 +22,17 @@ if TYPE_CHECKING:
     from gpuexplorer.drivers.nvml import NvLink, Nvml, NvmlDevice
 
 _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
-_NVML_FIELDS = ("serial", "mig", "virtualisation", "nvlinks_up", "nvlinks_down", "c2c", "bar1_bytes", "health")
+_NVML_FIELDS = (
+    "serial",
+    "vbios_version",
+    "mig",
+    "virtualisation",
+    "nvlinks_up",
+    "nvlinks_down",
+    "c2c",
+    "bar1_bytes",
+    "health",
+)
 
 
 @dataclass(frozen=True)
@@ -171,6 +181,7 @@ def _cuda_facts(gpu: "Device") -> Facts:
 
 def _ask_nvml(facts: Facts, device: "NvmlDevice") -> "list[NvLink]":
     facts.ask("serial", device.serial)
+    facts.ask("vbios_version", device.vbios_version)
     facts.ask("mig", device.mig)
     facts.ask("virtualisation", device.virtualisation)
     facts.ask("c2c", lambda: device.c2c_links() > 0)

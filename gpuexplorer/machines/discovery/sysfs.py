@@ -71,6 +71,7 @@ class Sysfs:
             rate_gbit=float(rate[0]) or None if rate and state is PortState.ACTIVE else None,
             infiniband=self._read(port / "link_layer") == "InfiniBand",
             chip=self._read(port.parents[1] / "hca_type") or None,
+            firmware_version=self._read(port.parents[1] / "fw_ver") or None,
         )
 
     def has_module(self, *names: str) -> bool:

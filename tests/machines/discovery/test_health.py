@@ -63,7 +63,10 @@ def test_each_generation_has_its_own_nvlink_counters(found, driver, counts):
 def test_ports_and_gpudirect(found, sysfs):
     port = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)", "link_layer": "InfiniBand"}
     adapter = sysfs.root / "sys/bus/pci/devices/0000:20:00.0/infiniband/mlx5_0"
-    nvml.write_files(adapter, {"hca_type": "MT4129", **{f"ports/1/{name}": text for name, text in port.items()}})
+    nvml.write_files(
+        adapter,
+        {"hca_type": "MT4129", "fw_ver": "28.39.1002\n", **{f"ports/1/{name}": text for name, text in port.items()}},
+    )
     gpus = nvml.gpus_of(cuda := FakeCuda(1))
     topology = found(cuda, gpus)
     (nic,) = topology.nics
@@ -74,6 +77,7 @@ def test_ports_and_gpudirect(found, sysfs):
         "MT4129",
         "DMA-BUF",
     )
+    assert (nic.firmware_version, topology.gpu(0).vbios_version) == ("28.39.1002", "96.00.74.00.01")
     cuda.attributes["DMA_BUF_SUPPORTED"] = 0
     assert "no-gpudirect" in [each.code for each in gx.diagnose(gx.Snapshot(found(cuda, gpus)))]
     (sysfs.root / "sys/module/nvidia_peermem").mkdir(parents=True)
