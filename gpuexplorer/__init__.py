@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from gpuexplorer.analysis.advice import advise
     from gpuexplorer.analysis.comparison import compare
     from gpuexplorer.analysis.diagnosis import diagnose
+    from gpuexplorer.analysis.fleet import fleet
     from gpuexplorer.analysis.outliers import outliers
-    from gpuexplorer.analysis.placement import best_gpus
+    from gpuexplorer.analysis.placement import best_gpus, best_groups
     from gpuexplorer.core.measurement import Measurement
     from gpuexplorer.core.samples import sample
     from gpuexplorer.core.snapshot import Snapshot
@@ -37,12 +38,14 @@ __all__ = [
     "__version__",
     "advise",
     "best_gpus",
+    "best_groups",
     "compare",
     "connect",
     "diagnose",
     "explore",
     "export",
     "figure",
+    "fleet",
     "guess",
     "load",
     "outliers",
@@ -61,12 +64,14 @@ _HOMES = {
     "Topology": "core.topology",
     "advise": "analysis.advice",
     "best_gpus": "analysis.placement",
+    "best_groups": "analysis.placement",
     "compare": "analysis.comparison",
     "connect": "engine.connection",
     "diagnose": "analysis.diagnosis",
     "explore": "widgets.dashboard",
     "export": "formats.exports",
     "figure": "views.figures",
+    "fleet": "analysis.fleet",
     "guess": "model.guessing",
     "load": "formats.loading",
     "outliers": "analysis.outliers",
@@ -82,6 +87,7 @@ RENDERERS.update(
         "Comparison": "gpuexplorer.views.changes:comparison_bundle",
         "Comparison.figure": "gpuexplorer.views.difference:difference_figure",
         "Diagnosis": "gpuexplorer.views.verdicts:diagnosis_bundle",
+        "Fleet": "gpuexplorer.views.fleet.display:fleet_bundle",
         "Run": "gpuexplorer.widgets.display:run_bundle",
         "Snapshot": "gpuexplorer.views.display:snapshot_bundle",
         "Topology": "gpuexplorer.views.display:topology_bundle",

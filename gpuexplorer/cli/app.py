@@ -12,6 +12,7 @@ from gpuexplorer.cli.advise import advise
 from gpuexplorer.cli.check import check
 from gpuexplorer.cli.collect import collect
 from gpuexplorer.cli.diff import diff
+from gpuexplorer.cli.fleet import fleet
 from gpuexplorer.cli.help import Command, epilog
 from gpuexplorer.cli.import_files import import_files
 from gpuexplorer.cli.lab import lab
@@ -44,6 +45,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "import": import_files,
     "check": check,
     "diff": diff,
+    "fleet": fleet,
     "pick": pick,
     "advise": advise,
     "report": report,

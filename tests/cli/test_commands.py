@@ -52,7 +52,9 @@ def test_topo_and_list(command):
 
 
 def test_a_headless_run_loads_no_heavy_library():
-    code = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import gpuexplorer.__main__"
+    code = (
+        "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import gpuexplorer.__main__ as m; m.main()"
+    )
     arguments = ["run", "-m", "host", "-t", "host_latency_cpu", "--size", "4KiB", "-o", os.devnull]
     loaded = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True).stdout
     assert "gpuexplorer.engine.run" in loaded.split()

@@ -122,7 +122,8 @@ def slow(self, *arguments):
         time.sleep(0.2)
     return measure(self, *arguments)
 ModelMachine.measure = slow
-import gpuexplorer.__main__
+from gpuexplorer.__main__ import main
+main()
 """
 
 
