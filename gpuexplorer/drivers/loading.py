@@ -3,7 +3,8 @@
 import ctypes
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from functools import cache
 from typing import TYPE_CHECKING
 
 from gpuexplorer.core.causes import Cause
@@ -14,18 +15,26 @@ if TYPE_CHECKING:
     from gpuexplorer.drivers.nvml import Nvml
 
 
-def open_cuda() -> "Cuda":
+@cache
+def start_cuda() -> threading.Thread:
+    """Initialise the driver while Python loads other things. The bindings call cuInit again, and see any error."""
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
         raise UnavailableError("No NVIDIA driver is installed.") from error
+    thread = threading.Thread(target=library.cuInit, args=(0,), name="gpuexplorer-cuinit")
+    thread.start()
+    return thread
+
+
+def open_cuda() -> "Cuda":
+    starting = start_cuda()
     try:
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(lambda: library.cuInit(0))  # while the bindings load; they call it again, and see any error
-            from gpuexplorer.drivers.cuda import Cuda
+        from gpuexplorer.drivers.cuda import Cuda
     except ImportError as error:
         message = f"There is an NVIDIA driver, but cuda-bindings is missing. {INSTALL_ADVICE}"
         raise UnavailableError(message, cause=Cause.SOFTWARE) from error
+    starting.join()
     try:
         return Cuda()
     except CudaError as error:

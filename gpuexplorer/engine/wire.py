@@ -22,7 +22,6 @@ from gpuexplorer.core.record import Record
 HEARTBEAT_INTERVAL_S = 1.0
 RETURNED, RAISED = "returned", "raised"
 CREATE = "create"  # the request whose argument builds the served object; any other names an attribute of it
-OPEN_AT_ONCE = "--open"  # a worker's flag: open the GPUs before being asked
 
 # Launchers may label each line, and mix the ranks' output wherever a line is too long for one write.
 _LINE = re.compile(rb"gpuexplorer:(more|last|heartbeat) (\S+)")

@@ -1,16 +1,14 @@
 """The worker process."""
 
-import gc
 import os
 import signal
-import sys
 from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.engine.server import Server
-from gpuexplorer.engine.wire import OPEN_AT_ONCE, Heartbeat, write_heartbeat
+from gpuexplorer.engine.wire import Heartbeat, write_heartbeat
 
 if TYPE_CHECKING:
     from gpuexplorer.machines.machine import Machine
@@ -24,15 +22,14 @@ def open_machine(**options: Any) -> "Machine":
     return open_local_machine(**options)
 
 
-def main() -> None:
-    gc.set_threshold(50_000)  # loading makes many objects and no garbage
+def main(*, open_at_once: bool) -> None:
     # A scheduler signals every process of a job. The supervisor then stops this one, so that no cell is seen to fail.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     server = Server(lambda state: write_heartbeat(Heartbeat(state)))
     server.receive_requests(at_end=partial(os._exit, 0))
-    if OPEN_AT_ONCE in sys.argv:
+    if open_at_once:
         with suppress(ExplorerError):  # the request will raise it again
             open_machine(use_gpus=True)
     while True:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.engine.supervisor import Child, child_environment
-from gpuexplorer.engine.wire import OPEN_AT_ONCE
+from gpuexplorer.engine.worker import OPEN_AT_ONCE
 
 _early: list[Child] = []
 
