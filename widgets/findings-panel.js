@@ -1,6 +1,7 @@
 // The verdict in one line, and its findings in a tab. The chosen finding opens, and lights its cells and parts.
 
-import { copyButton, fill, h } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { chip, findingItem, gap, undecidedList } from "./findings.js";
 
 const MOST_IN_THE_LINE = 2;
 
@@ -8,16 +9,6 @@ function focusOf(finding) {
   const sets = finding.pairSets.map((pairs) => new Set(pairs));
   const byChart = new Map(finding.charts.map(([probe, series, at]) => [`${probe} ${series}`, sets[at]]));
   return { parts: finding.subjects, links: finding.links, pairsOf: (chart) => byChart.get(`${chart.probe} ${chart.series}`) };
-}
-
-function chip(word, colours) {
-  const node = h("span.verdict", {}, word);
-  node.style.background = colours[word];
-  return node;
-}
-
-function gap({ what, why }) {
-  return h("li", {}, `${what}: `, h("span.muted", {}, why));
 }
 
 /** Its entry in the tab, and a link to it for the verdict's line. */
@@ -32,17 +23,7 @@ function mountFinding(finding, panel) {
     store.change({ tab: "findings" });
     store.reveal(finding.charts.length ? "right" : "left");
   }
-  const head = h("button.finding-head", { type: "button", onclick: toggle },
-    chip(finding.severity, colours), h("strong", {}, finding.title), h("span.muted", {}, finding.evidence[0]));
-  const row = (name, ...content) => [h("dt", {}, name), h("dd", {}, ...content)];
-  const details = h("dl.facts", {},
-    row("Evidence", finding.evidence.map((line) => h("div", {}, line))),
-    finding.devices.length > 0 && row("Device", finding.devices.map((line) => h("div", {}, line))),
-    finding.cause !== "" && row("Why", finding.cause),
-    finding.next !== "" && row("Next", finding.next),
-    row("Confirm", h("div.command", {}, h("pre", {}, finding.confirm), copyButton("Copy", () => finding.confirm))),
-    row("Code", h("code", {}, finding.code)));
-  const item = h("li.finding", { "data-code": finding.code, "data-severity": finding.severity }, head, details);
+  const { item, head } = findingItem(finding, colours, toggle);
   store.on("view", () => {
     head.setAttribute("aria-expanded", panel.open === finding);
     item.classList.toggle("gx-current", store.focus === focus);
@@ -63,14 +44,13 @@ export function mount(element, { store, data, signal, places }) {
     list(notes),
     checked.length > 0 && h("p", {}, h("b", {}, "Checked: "), `${checked.join("; ")}.`),
     unchecked.length > 0 && [h("p", {}, h("b", {}, "Not checked:")), h("ul.unchecked", {}, unchecked.map(gap))]);
-  const gaps = undecided.length > 0 && h("ul.undecided", {}, h("li", {}, h("b", {}, "Not checked, and needed for a pass:")), undecided.map(gap));
   const openTab = () => (store.change({ tab: "findings" }), places.tab.scrollIntoView({ block: "nearest" }));
   const more = alarms.length ? headline : undecided.length ? `${undecided[0].what}: ${undecided[0].why}` : summary;
   fill(element, h("div.verdict-line", {},
     chip(verdict, colours),
     alarms.length ? alarms.slice(0, MOST_IN_THE_LINE).map(({ link }) => link) : h("strong.lead", { title: headline }, headline),
     h("button.link.muted.more", { type: "button", title: more, onclick: openTab }, more)));
-  fill(places.tab, list(alarms), gaps, coverage);
+  fill(places.tab, list(alarms), undecidedList(undecided), coverage);
   element.dataset.verdict = verdict;
   store.on("status", () => [element, places.tab].forEach((node) => node.classList.toggle("gx-stale", Boolean(store.status.running))), signal);
   signal.addEventListener("abort", () => queueMicrotask(() => store.focusOn(null))); // once the panels are in step

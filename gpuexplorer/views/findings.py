@@ -39,6 +39,16 @@ def opening_chart(view_model: ViewModel, probes: Container[str] | None = None) -
     return min(candidates, key=lambda name: probes is not None and name[0] not in probes, default=None)
 
 
+def finding_words(finding: Finding) -> dict[str, Any]:
+    """What widgets/findings.js shows."""
+    fields = ("code", "severity", "subjects", "title", "evidence", "cause", "confirm")
+    return {
+        **{field: getattr(finding, field) for field in fields},
+        "next": finding.next_step.words if finding.next_step else "",
+        "devices": finding.device_lines,
+    }
+
+
 class _ChartNames:
     def __init__(self, view_model: ViewModel) -> None:
         self.ranked = {chart.name: rank for rank, chart in enumerate(by_interest(view_model.charts))}
@@ -66,11 +76,8 @@ def _finding(finding: Finding, links: list[int], names: _ChartNames) -> dict[str
     by_chart = names.pairs_of(finding)
     pair_sets: dict[frozenset[str], int] = {}
     charts = [(*chart, pair_sets.setdefault(frozenset(pairs), len(pair_sets))) for chart, pairs in by_chart.items()]
-    fields = ("code", "severity", "subjects", "title", "evidence", "cause", "confirm")
     return {
-        **{field: getattr(finding, field) for field in fields},
-        "next": finding.next_step.words if finding.next_step else "",
-        "devices": finding.device_lines,
+        **finding_words(finding),
         "links": links,
         "charts": charts,
         "pairSets": [sorted(pairs) for pairs in pair_sets],

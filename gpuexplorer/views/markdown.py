@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
-from gpuexplorer.analysis.diagnosis import Diagnosis
+from gpuexplorer.analysis.diagnosis import Diagnosis, Finding, Unchecked
+from gpuexplorer.analysis.fleet.results import Fleet
+from gpuexplorer.analysis.redacted_fleet import redacted_fleet
 from gpuexplorer.core.measurement import Status
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted, format_figure, one_line
 from gpuexplorer.model.mystery import is_of_mystery
 from gpuexplorer.views.charts import Chart, ChartSummary
+from gpuexplorer.views.fleet_digest import digest_of
 from gpuexplorer.views.summary import problems, range_words, software_line, source_line, status_line
 from gpuexplorer.views.view_model import ViewModel, view_model_to_share
 from gpuexplorer.views.words import hardware_line, snapshot_title
@@ -18,8 +22,10 @@ _MYSTERY = "This is a mystery machine, so its findings are left out. `gx.diagnos
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def summary(snapshot: Snapshot, *, redact: bool = False) -> str:
-    """The machine and one row a probe, as Markdown. `redact` keeps only what is known to be safe."""
+def summary(snapshot: Snapshot | Fleet, *, redact: bool = False) -> str:
+    """A machine and one row a probe, or a fleet, as Markdown. `redact` keeps only what is known to be safe."""
+    if isinstance(snapshot, Fleet):
+        return _fleet_markdown(redacted_fleet(snapshot) if redact else snapshot)
     return markdown_of(view_model_to_share(snapshot, redact=redact))
 
 
@@ -36,20 +42,45 @@ def markdown_of(view_model: ViewModel) -> str:
         blocks += ["**Problems**", _bullets(failures)]
     summaries = [(chart, chart.summary()) for chart in view_model.charts]
     if rows := [_row(chart, summary) for chart, summary in summaries if summary.middle is not None]:
-        lines = [_COLUMNS, ("---",) * len(_COLUMNS), *(map(_text, row) for row in rows)]
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        blocks.append(_table(_COLUMNS, rows))
     if reasons := Counter(summary.reason for _, summary in summaries if summary.middle is None):
         blocks += ["**No figures**", _bullets([f"{counted(n, 'result')}: {why}" for why, n in reasons.items()])]
     return "\n\n".join(blocks) + "\n"
 
 
-def _verdict(diagnosis: Diagnosis) -> list[str]:
+def _fleet_markdown(fleet: Fleet) -> str:
+    digest = digest_of(fleet)
+    nodes = [(node.name, node.verdict, node.reason) for node in digest.nodes]
+    tests = [
+        (
+            test.name,
+            *(format_figure(gbps) if gbps else "" for gbps in (test.usual_gbps, test.expected_gbps)),
+            ", ".join(test.origins),
+        )
+        for test in fleet.tests
+    ]
+    blocks = [
+        f"### {digest.title}",
+        f"**{fleet.verdict.upper()}: {_text(fleet.headline)}**",
+        _bullets(_found(digest.findings, fleet.undecided)),
+        _table(("Node", "Verdict", "Why"), nodes) if nodes else "",
+        digest.left_out,
+        _table(("Test", "Usual, GB/s", "Expected, GB/s", "Origin"), tests) if tests else "",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _found(findings: Iterable[Finding], undecided: Iterable[Unchecked]) -> list[str]:
     found = [
         " ".join([f"{each}.", *(f"{line}." for line in each.device_lines), *each.evidence])
         + (f" {each.next_step.words}" if each.next_step else "")
-        for each in diagnosis
+        for each in findings
     ]
-    found += [f"Needed for a pass: {each}" for each in diagnosis.undecided]
+    return [*found, *(f"Needed for a pass: {each}" for each in undecided)]
+
+
+def _verdict(diagnosis: Diagnosis) -> list[str]:
+    found = _found(diagnosis, diagnosis.undecided)
     others = [each.what for each in diagnosis.other_unchecked]
     gaps = [f"Not checked: {'; '.join(others)}."] if others else []
     return list(filter(None, [f"**{_text(diagnosis.headline)}**", _bullets([*found, *gaps])]))
@@ -66,6 +97,11 @@ def _row(chart: Chart, summary: ChartSummary) -> tuple[str, ...]:
         ", ".join(f"{count} {status}" for status, count in summary.statuses.items() if status != Status.OK),
         ", ".join(chart.origins),
     )
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [columns, ("---",) * len(columns), *(map(_text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _bullets(lines: list[str]) -> str:

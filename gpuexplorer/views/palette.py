@@ -33,6 +33,16 @@ def scale_for(unit: str) -> tuple[str, ...]:
     return SLOW_TO_FAST if unit == "GB/s" else SLOW_TO_FAST[::-1]
 
 
+FOR_THE_BROWSER = {
+    "looks": {str(look): style for look, style in LOOKS.items()},
+    "lines": LINES,
+    "rates": SLOW_TO_FAST,
+    "latency": scale_for("cycles"),
+    "origins": {str(origin): colour for origin, colour in ORIGIN_COLOURS.items()},
+    "verdicts": VERDICT_COLOURS,
+}
+
+
 def colour_at(scale: tuple[str, ...], share: float) -> str:
     position = min(max(share, 0.0), 1.0) * (len(scale) - 1)
     below = min(int(position), len(scale) - 2)

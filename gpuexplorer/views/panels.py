@@ -93,13 +93,7 @@ def scene(view_model: ViewModel, panels: Iterable[Panel]) -> dict[str, Any]:
         "warnings": snapshot.notes,
         "links": [(link.a, link.b) for link in view_model.completed.links],
         "interest": [chart.name for chart in by_interest(view_model.charts)],
-        "palette": {
-            "looks": {str(look): style for look, style in palette.LOOKS.items()},
-            "lines": palette.LINES,
-            "rates": palette.SLOW_TO_FAST,
-            "latency": palette.scale_for("cycles"),
-            "origins": {str(origin): colour for origin, colour in palette.ORIGIN_COLOURS.items()},
-        },
+        "palette": palette.FOR_THE_BROWSER,
         "panels": [
             {"name": panel.name, "title": panel.title, "places": panel.places, "data": data}
             for panel in panels

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import anywidget
 import traitlets
 
 from gpuexplorer.core.errors import ExplorerError, unknown_name
 from gpuexplorer.probes.lookup import PROBES
 from gpuexplorer.views.charts import Chart, ChartName
+from gpuexplorer.widgets.live_view import LiveView
 
 
-class Controls(anywidget.AnyWidget):
+class Controls(LiveView):
     probe = traitlets.Any(None, help="The name of the probe on show, or None.").tag(sync=True)
     series = traitlets.Any("", help="Which of that probe's matrices is on show.").tag(sync=True)
     selection = traitlets.Any(None, help="The selected cell as (src, dst), or None.").tag(sync=True)

@@ -1,27 +1,26 @@
 """`explore`, its widget, and the requests that its front end makes."""
 
-from base64 import b64encode
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
-from uuid import uuid4
+from typing import Any, overload
 
 import ipywidgets
 import traitlets
 
+from gpuexplorer.analysis.fleet.results import Fleet
+from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.engine.run import Run
-from gpuexplorer.views import frontend
 from gpuexplorer.views.notebook_client import NotebookClient, notebook_client
 from gpuexplorer.views.panels import Panel, default_panels, find_panels
 from gpuexplorer.views.picture import snapshot_picture
-from gpuexplorer.views.templating import render
 from gpuexplorer.views.view_model import ViewModel
 from gpuexplorer.widgets.controls import Controls
 from gpuexplorer.widgets.downloads import download
-from gpuexplorer.widgets.lifetime import close_on_rerun, next_output_key
+from gpuexplorer.widgets.fleet import FleetExplorer
+from gpuexplorer.widgets.lifetime import close_on_rerun
 from gpuexplorer.widgets.recent import RecentStore
-from gpuexplorer.widgets.screen import Library, Screen
+from gpuexplorer.widgets.screen import Screen
 from gpuexplorer.widgets.session import Session
 from gpuexplorer.widgets.source_menu import SourceMenu
 from gpuexplorer.widgets.sources import FALLBACK_MODEL, DataSource, Explorable, data_source_of, named_source
@@ -32,12 +31,22 @@ _PICTURE_WAIT_S = 0.5  # long enough for a model's opening run to reach the stat
 _DEFAULT_PICTURE = ("findings", "summary", "topology", "heatmap")
 
 
-def explore(source: Explorable = None, *, panels: str | Iterable[str] | None = None) -> "Explorer":
+@overload
+def explore(source: Fleet) -> FleetExplorer: ...
+@overload
+def explore(source: Explorable = None, *, panels: str | Iterable[str] | None = None) -> "Explorer": ...
+def explore(
+    source: Explorable | Fleet = None, *, panels: str | Iterable[str] | None = None
+) -> "Explorer | FleetExplorer":
     """The dashboard, as a widget.
 
-    `source` is a machine, a run, a snapshot, a model's or a sample's name, a file or a list of files. Without one it is
-    this machine, or a model if there is no GPU. `panels` names the only panels to show, such as `"topology"`.
+    `source` is a machine, a run, a snapshot, a model's or a sample's name, a file, a list of files or a fleet. Without
+    one it is this machine, or a model if there is no GPU. `panels` names the only panels to show, such as `"topology"`.
     """
+    if isinstance(source, Fleet):
+        if panels is not None:
+            raise ExplorerError("`panels` chooses among one machine's panels. Leave it out for a fleet.")
+        return FleetExplorer(source)
     chosen = None if panels is None else find_panels(panels)
     data_source = data_source_of(source)
     menu = SourceMenu(RecentStore.of_user() if notebook_client() is NotebookClient.JUPYTERLAB else None)
@@ -52,20 +61,15 @@ def explore(source: Explorable = None, *, panels: str | Iterable[str] | None = N
 class Explorer(Controls):
     """A dashboard. It closes a machine that it opened, and leaves open one that it was given."""
 
-    _esm = frontend.widget_source()
-    _library = traitlets.Any().tag(sync=True, **ipywidgets.widget_serialization)
     _screen = traitlets.Any().tag(sync=True, **ipywidgets.widget_serialization)
-    _output_key = traitlets.Unicode().tag(sync=True)
-    _own_id = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, data_source: DataSource, menu: SourceMenu, panels: list[Panel] | None, run: Run | None) -> None:
-        screen, own_id = Screen(), uuid4().hex
+        screen = Screen()
         self._panels, self._shows_own_run = panels, run is None
         self._uploads = UploadBuffer()
         self._traffic = TrafficFeed(lambda update: self.send({"type": "traffic", "update": update}))
         self._session = Session(screen, self, menu, data_source, panels)
-        hidden = {"_library": Library.shared(), "_screen": screen, "_output_key": next_output_key(), "_own_id": own_id}
-        super().__init__(model_id=own_id, **hidden)
+        super().__init__(_screen=screen)
         self.on_msg(self._on_request)
         self._session.begin(run)
         close_on_rerun(self.close)
@@ -83,25 +87,14 @@ class Explorer(Controls):
         self._session.release()
         super().close()
         self._screen.close()
-        del self._repr_mimebundle_  # ipywidgets sets it to None, but a closed dashboard still has a picture
 
     def __repr__(self) -> str:
         return f"<Explorer of {self.snapshot!r}>"
 
-    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        client = notebook_client()
+    def _static_bundle(self) -> dict[str, str]:
         if self._shows_own_run:
-            self._session.wait(None if client is NotebookClient.BATCH else _PICTURE_WAIT_S)
-        picture = self._picture()
-        data = {"text/plain": repr(self), "image/svg+xml": picture}
-        if self.comm is None or client is NotebookClient.BATCH:
-            return data, {}
-        if client is NotebookClient.JUPYTERLAB:
-            # A widget's own output reads "model not found" with no kernel. widgets/outputs.js makes this one live.
-            html = render("output.html", key=self._output_key, picture=b64encode(picture.encode()).decode())
-            return data | {"text/html": html}, {}
-        live, metadata = super()._repr_mimebundle_() or ({}, {})
-        return live | data, metadata
+            self._session.wait(None if notebook_client() is NotebookClient.BATCH else _PICTURE_WAIT_S)
+        return {"text/plain": repr(self), "image/svg+xml": self._picture()}
 
     def _picture(self) -> str:
         snapshot, view_model = self.snapshot, self._session.data_source.view_model

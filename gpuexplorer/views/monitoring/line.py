@@ -15,7 +15,8 @@ def render(diagnosis: Diagnosis, duration_s: float, scope: str) -> bytes:
         worst = alarms[0]
         hosts = {each.host for each in worst.devices if each.host}
         where = f" on {hosts.pop()}" if len(hosts) == 1 < len(diagnosis.provenance.hosts) and not worst.run else ""
-        words = f"{subject_words(worst)}{where}: {worst.title.removeprefix(f'{worst.run}: ')}"
+        title = worst.title.removeprefix(f"{worst.run}: ").removesuffix(where and f",{where}")
+        words = f"{subject_words(worst)}{where}: {title}"
         remarks += [f"{len(alarms) - 1} more"] * (len(alarms) > 1) + ["time ran out"] * diagnosis.timed_out
     elif diagnosis.timed_out:
         limit, *others = diagnosis.undecided
