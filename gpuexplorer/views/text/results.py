@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
-from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.ends import HOST, natural_order
+from gpuexplorer.core.grouping import group_values, grouped
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.probe_info import ProbeInfo
 from gpuexplorer.core.snapshot import Snapshot
@@ -17,6 +19,7 @@ from gpuexplorer.views.text.tables import matrix, plain, table
 
 _STATUS_STYLES = {Status.UNSUPPORTED: "dim", Status.CANCELLED: "dim", Status.FAILED: "red", Status.CORRUPT: "bold red"}
 _NAMES_IN_A_REASON = 4
+_MOST_ENDS_OF_ANY_MATRIX, _SPARSE_CELLS_AN_END = 17, 7
 
 
 def results(snapshot: Snapshot, width: int) -> Iterator[RenderableType]:
@@ -47,12 +50,41 @@ def _probe_block(probe: ProbeInfo, cells: Sequence[Measurement], width: int) -> 
     yield plain(_name(first), "bold")
     origins = ", ".join(dict.fromkeys(each.origin for each in cells))
     yield plain(f"{probe.title}. {first.unit} {probe.convention_of(first.series).label}; {origins}.")
-    if len({(each.src, each.dst) for each in cells}) == len(cells):
+    ends = {end for each in cells for end in (each.src, each.dst)}
+    is_matrix = len({(each.src, each.dst) for each in cells}) == len(cells)
+    if is_matrix and len(ends) > _MOST_ENDS_OF_ANY_MATRIX and len(cells) <= _SPARSE_CELLS_AN_END * len(ends):
+        yield _sparse(cells, width)
+    elif is_matrix:
         yield from matrix("from \\ to", {(each.src, each.dst): _value(each) for each in cells}, width)
     else:
         columns = {(_place(each), f"{each.src} → {each.dst}"): _value(each) for each in cells}
         yield from matrix(probe.axis or "size", columns, width, sort=False)
     yield ""
+
+
+def _sparse(cells: Sequence[Measurement], width: int) -> RenderableType:
+    """A large matrix that is mostly empty, as a list. Each sender starts a line if it has several cells."""
+    ordered = sorted(cells, key=lambda each: (natural_order(each.src), natural_order(each.dst)))
+    senders = grouped(ordered, lambda each: each.src)
+    by_sender = len(cells) > len(senders) > 1
+    entries = {each.key: (plain(_ends(each, by_sender), "dim"), _value(each)) for each in ordered}
+    entry_width = 4 + sum(max(len(entry[at]) for entry in entries.values()) for at in (0, 1))
+    in_a_line = max((width - by_sender * max(len(each.src) for each in cells)) // entry_width, 1)
+    grid = Table.grid(padding=(0, 2))
+    for row in senders if by_sender else [ordered]:
+        for start in range(0, len(row), in_a_line):
+            texts = (text for each in row[start : start + in_a_line] for text in entries[each.key])
+            grid.add_row(*[plain("" if start else row[0].src)] * by_sender, *texts)
+    for column in grid.columns[1 + by_sender :: 2]:
+        column.justify = "right"
+    return grid
+
+
+def _ends(cell: Measurement, without_src: bool) -> str:
+    """The probe's title says where the other end is, if that is the host or the same GPU."""
+    if without_src:
+        return f"→ {cell.dst}"
+    return " → ".join(dict.fromkeys(end for end in (cell.src, cell.dst) if end != HOST))
 
 
 def _name(cell: Measurement) -> str:
@@ -95,6 +127,8 @@ def _reasons(measurements: Sequence[Measurement]) -> Iterator[RenderableType]:
         where = ", ".join(names) if len(names) <= _NAMES_IN_A_REASON else f"{len(names)} probes"
         count = f"{len(cells)} cells" if len(cells) > 1 else f"{cells[0].src} → {cells[0].dst}"
         yield plain(f"{status} ({where}; {count}): {cells[0].reason}", _STATUS_STYLES[status])
+    if largest := max((each.round_size for each in measurements if each.round_size > 1), default=0):
+        yield plain(f"Up to {largest} copies or messages that share no link ran at once.", "dim")
     if shared := sum(each.shares_samples for each in measurements):
         yield plain(f"{shared} cells share the samples of an identical experiment; --preset full measures each.", "dim")
     for note in dict.fromkeys(each.note for each in measurements if each.note and not each.shares_samples):
