@@ -32,18 +32,18 @@ class Partners:
         explained = {key for each in alarms for key in each.cells}
         blamed = {part for each in alarms for part in each.subjects}
         tried = [cell for cell in context.peer_cells if cell.status not in (Status.UNSUPPORTED, Status.CANCELLED)]
-        good = {(cell.probe, end) for cell in tried if cell.key not in explained for end in (cell.src, cell.dst)}
-        self.sound = {end for _, end in good} - blamed
-        with_sound = {(cell.probe, end) for cell in tried for end, other in _ends(cell) if other in self.sound}
-        decided = good | with_sound
+        good = [cell for cell in tried if cell.key not in explained]
+        self.sound = {end for cell in good for end in (cell.src, cell.dst)} - blamed
+        telling = [*good, *(cell for cell in tried if not self.sound.isdisjoint((cell.src, cell.dst)))]
+        decided = {side for cell in telling for side in _sides(cell)}
         doubtful = {key for each in alarms if _rests_on_partners(each) for key in each.cells}
         self.untried: dict[tuple[str, str], Measurement] = {
-            (cell.probe, end): cell
+            (cell.probe, side[0]): cell
             for cell in tried
-            for end in (cell.src, cell.dst)
-            if end in blamed and cell.key in doubtful and (cell.probe, end) not in decided
+            for side in _sides(cell)
+            if side[0] in blamed and cell.key in doubtful and side not in decided
         }
-        """A bad cell of each probe and GPU that has only bad ones, all with partners that are suspect too."""
+        """A bad cell of each probe and GPU that in one direction has only bad ones, all with suspect partners."""
 
 
 def _rests_on_partners(finding: Finding) -> bool:
@@ -51,8 +51,8 @@ def _rests_on_partners(finding: Finding) -> bool:
     return finding.code in _OF_EITHER_END and all(HOST not in key[2:4] and key[2] != key[3] for key in finding.cells)
 
 
-def _ends(cell: Measurement) -> tuple[tuple[str, str], tuple[str, str]]:
-    return (cell.src, cell.dst), (cell.dst, cell.src)
+def _sides(cell: Measurement) -> tuple[tuple[str, str, str], ...]:
+    return (cell.src, "sends", cell.probe), (cell.dst, "receives", cell.probe)
 
 
 def with_doubts(context: Context, findings: Sequence[Finding]) -> Iterator[Finding]:
