@@ -17,7 +17,7 @@ from gpuexplorer.machines.ranks.job_topology import LocalTopology, join
 from gpuexplorer.probes.lookup import find_probes
 from gpuexplorer.probes.options import RunOptions
 from gpuexplorer.probes.planning import plan
-from gpuexplorer.probes.screen import LINK_PROBE, Screen
+from gpuexplorer.probes.screen import LINK_PROBE, ScreenPlan
 from gpuexplorer.runtime.group import Group, WaitPolicy
 from gpuexplorer.runtime.transport import thread_group
 from tools.shared_gpu import launcher_for
@@ -101,7 +101,7 @@ def main() -> int:
     with gx.connect("cuda") as machine:
         gpus = machine.topology.gpus
     rack = gx.connect("gb200-nvl72")
-    probes = find_probes(Screen(rack.topology, rack.topology.gpus).probe_names())
+    probes = find_probes(ScreenPlan(rack.topology, rack.topology.gpus).probe_names())
     jobs = plan(probes, rack.topology, RunOptions("screen"))
     costs = gpu_costs_s(jobs, len(gpus)) | python_costs_s(rack, len(jobs))
     for what, seconds in costs.items():

@@ -24,7 +24,7 @@ from gpuexplorer.engine.run import Run
 from gpuexplorer.probes.catalogue import default_probes
 from gpuexplorer.probes.options import RunOptions, gpu_indices
 from gpuexplorer.probes.planning import chosen_gpus
-from gpuexplorer.probes.screen import Screen
+from gpuexplorer.probes.screen import ScreenPlan
 
 # A quick run sees a cell for 40 ms, and another tenant of the host can slow it for longer than that.
 _BUDGETS_MS = (300, 600, 1200)
@@ -84,7 +84,7 @@ def _first_runs(
 
 def _probes(topology: Topology, options: RunOptions) -> list[str]:
     """The default probes, and the additional ones that some check needs on this kind of machine."""
-    screen = Screen(topology, chosen_gpus(topology, options))
+    screen = ScreenPlan(topology, chosen_gpus(topology, options))
     messages = screen.message_probe_names()
     if not topology.gpus:
         return messages

@@ -143,9 +143,9 @@ class Connection:
     def _default_probes(self, options: RunOptions) -> Sequence[Probe | PlannedProbe]:
         has_gpus = any(not gpu.unusable for gpu in self.topology.gpus)
         if options.screen and (self.topology.gpus or len(self.topology.ranks) > 1):
-            from gpuexplorer.probes.screen import Screen  # most runs need no routes
+            from gpuexplorer.probes.screen import ScreenPlan  # most runs need no routes
 
-            screen = Screen(self.topology, chosen_gpus(self.topology, options))
+            screen = ScreenPlan(self.topology, chosen_gpus(self.topology, options))
             return find_probes([*([] if self.host_only else screen.probe_names()), *screen.message_probe_names()])
         if len(self.topology.ranks) > 1:
             several_hosts = len({rank.host for rank in self.topology.ranks}) > 1

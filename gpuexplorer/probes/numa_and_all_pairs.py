@@ -40,9 +40,9 @@ def _all_pairs_jobs(inputs: PlanInputs, *, pulled: bool) -> Iterator[Job]:
 def _handshake_jobs(inputs: PlanInputs) -> Iterator[Job]:
     pairs = list(permutations(inputs.gpus, 2))
     if inputs.options.screen and not inputs.options.again:
-        from gpuexplorer.probes.screen import Screen  # most runs need no routes
+        from gpuexplorer.probes.screen import ScreenPlan  # most runs need no routes
 
-        pairs = Screen(inputs.topology, inputs.gpus).pairs(every_link=False) or pairs[:1]
+        pairs = ScreenPlan(inputs.topology, inputs.gpus).pairs(every_link=False) or pairs[:1]
     for a, b in pairs:
         there, back = (Transfer(src.id, dst.id, src.id, Engine.SM, 0) for src, dst in ((a, b), (b, a)))
         leader, follower = (a, b) if a.index < b.index else (b, a)

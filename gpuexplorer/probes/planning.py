@@ -21,7 +21,7 @@ from gpuexplorer.probes.requirements import NO_GPU, NO_PEERS, ONE_GPU, unsupport
 from gpuexplorer.probes.rounds import pair_rounds
 
 if TYPE_CHECKING:
-    from gpuexplorer.probes.screen import Screen
+    from gpuexplorer.probes.screen import ScreenPlan
 
 _SHAPES_IN_ROUNDS = (Shape.HOST, Shape.PAIR, Shape.LOCAL, Shape.BROADCAST)
 
@@ -38,11 +38,11 @@ def plan(
     if options.screen or (options.quick and len({gpu.host for gpu in gpus}) > 1):
         # Imported late, since most runs need no routes.
         from gpuexplorer.probes.scheduling import in_rounds
-        from gpuexplorer.probes.screen import Screen
+        from gpuexplorer.probes.screen import ScreenPlan
         from gpuexplorer.routing.sharing import Sharing
 
         sharing = Sharing(topology)
-        screen = Screen(topology, gpus, sharing.paths) if options.screen else None
+        screen = ScreenPlan(topology, gpus, sharing.paths) if options.screen else None
     jobs: list[Job] = []
     for probe in probes:
         together = bool(sharing) and not options.again and _can_run_in_rounds(probe)
@@ -74,7 +74,7 @@ class _Planner:
     topology: Topology
     gpus: Sequence[Gpu]
     options: RunOptions
-    screen: "Screen | None"
+    screen: "ScreenPlan | None"
     wanted_pairs: Container[frozenset[int | None]] | None
     in_rounds: bool
 

@@ -21,7 +21,7 @@ LINK_PROBE = "device_to_device_memcpy_write_ce"
 Pair = tuple[Gpu, Gpu]
 
 
-class Screen:
+class ScreenPlan:
     """The pairs and the probes for some GPUs of a topology."""
 
     def __init__(self, topology: Topology, gpus: Sequence[Gpu], paths: Paths | None = None) -> None:
