@@ -193,11 +193,13 @@ def as_snapshot(source: object, role: str) -> Snapshot:
 
 def worst_of_repeats(cells: tuple[Measurement, ...]) -> tuple[Measurement, ...]:
     """One measurement for each cell, so that a better figure never hides a fault."""
+    if len({(cell.probe, cell.series, cell.src, cell.dst, cell.size_bytes, cell.step) for cell in cells}) == len(cells):
+        return cells
     worst: dict[Hashable, Measurement] = {}
     for cell in cells:
         if (earlier := worst.setdefault(cell.key, cell)) is not cell:
             worst[cell.key] = min(earlier, cell, key=_goodness)
-    return cells if len(worst) == len(cells) else tuple(worst.values())
+    return tuple(worst.values())
 
 
 def _goodness(cell: Measurement) -> tuple[int, float]:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuexplorer.analysis.diagnosis import Severity, diagnose
+from gpuexplorer.analysis.diagnosis import Severity
+from gpuexplorer.analysis.diagnosis.references import References
+from gpuexplorer.analysis.fleet.stand_ins import diagnose_node
 from gpuexplorer.analysis.fleet.cells import FEWEST_NODES, CellNorms, CellTable, cell_table
 from gpuexplorer.analysis.fleet.inputs import FleetInput, NodeInput, distinct_names, label_of, require_input
 from gpuexplorer.analysis.fleet.results import WORST_FIRST
@@ -78,7 +80,7 @@ def _reduced(given: FleetInput) -> _Node | str:
         snapshot = given.source if isinstance(given.source, Snapshot) else combined(given.readings())
     except ExplorerError as error:
         return str(error)
-    diagnosis = diagnose(snapshot)
+    diagnosis = diagnose_node(snapshot, References())
     alarms = [finding.title for finding in diagnosis if finding.severity is not Severity.INFO]
     findings = tuple(alarms or map(str, diagnosis.undecided))
     return _Node(cell_table(snapshot), diagnosis.verdict, findings, not (snapshot.gaps or snapshot.was_stopped))

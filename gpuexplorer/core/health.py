@@ -44,6 +44,8 @@ class GpuHealth(Record, frozen=True):
 def worst_health(readings: Iterable[GpuHealth | None]) -> GpuHealth | None:
     """One GPU's health from several readings, so that a good one never hides a bad one."""
     known = [asdict(each) for each in readings if each]
+    if not known:
+        return None
     stated = {
         field: [each[field] for each in known if each[field] is not None] for field in GpuHealth.__struct_fields__
     }
@@ -51,7 +53,7 @@ def worst_health(readings: Iterable[GpuHealth | None]) -> GpuHealth | None:
     errors = max(stated.pop("nvlink_errors"), key=lambda links: sum(sum(each.counts) for each in links), default=None)
     rates = min(stated.pop("nvlink_wire_gbps"), key=sum, default=None)
     counts = {field: max(values, default=None) for field, values in stated.items()}
-    return GpuHealth(**counts, fabric=fabric, nvlink_errors=errors, nvlink_wire_gbps=rates) if known else None
+    return GpuHealth(**counts, fabric=fabric, nvlink_errors=errors, nvlink_wire_gbps=rates)
 
 
 class EventKind(StrEnum):

@@ -9,6 +9,8 @@ from gpuexplorer.core.snapshot import FORMAT_NAME, FORMAT_VERSION, Snapshot
 from gpuexplorer.core.topology import MAX_GPUS, Part
 from gpuexplorer.core.upgrade import upgraded
 
+AS_SAVED = f'{{"format":"{FORMAT_NAME}","version":{FORMAT_VERSION},'.encode()  # how `Snapshot.save` starts a file
+
 
 class _Header(msgspec.Struct):
     format: str
@@ -18,7 +20,8 @@ class _Header(msgspec.Struct):
 def decode_snapshot(content: str | bytes) -> Snapshot:
     """The snapshot in a file's contents, checked so that no view meets a dangling name."""
     try:
-        header = msgspec.json.decode(content, type=_Header)
+        as_saved = content[: len(AS_SAVED)] == AS_SAVED
+        header = _Header(FORMAT_NAME, FORMAT_VERSION) if as_saved else msgspec.json.decode(content, type=_Header)
         if header.format != FORMAT_NAME or header.version < 1:
             raise ExplorerError(f"This is not a gpuexplorer snapshot: it says {header.format!r} {header.version}.")
         if header.version > FORMAT_VERSION:

@@ -1,7 +1,9 @@
 """A machine as a graph: NUMA nodes, PCIe roots and switches, GPUs, NICs, NVSwitches and their links."""
 
 from collections import Counter, defaultdict
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 from gpuexplorer.core.display import Displayable
 from gpuexplorer.core.ends import gpu_end
@@ -12,6 +14,8 @@ from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Nic,
 from gpuexplorer.core.ranks import Rank
 from gpuexplorer.core.record import Record
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Part = Gpu | NumaNode | Nic | Bridge
 
 MAX_GPUS = 1024
@@ -177,3 +181,16 @@ class Topology(Record, Displayable, frozen=True, dict=True):
     @cached_property
     def _nic_aliases(self) -> dict[str, str]:
         return {nic.device: nic.id for nic in self.nics if nic.device}
+
+
+def once_per_topology(compute: Callable[Concatenate[Topology, P], T]) -> Callable[Concatenate[Topology, P], T]:
+    """Keeps each result with the topology that it was computed from. Further arguments must be hashable."""
+
+    @wraps(compute)
+    def kept(topology: Topology, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        results: dict[object, T] = vars(topology).setdefault("_results", {})
+        if (key := (compute, args, *kwargs.items())) not in results:
+            results[key] = compute(topology, *args, **kwargs)
+        return results[key]
+
+    return kept

@@ -11,6 +11,7 @@ import zlib
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,7 +19,7 @@ import msgspec
 
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.snapshot import FORMAT_NAME, Reading, ReadingKind, Snapshot
-from gpuexplorer.core.snapshot_file import decode_snapshot
+from gpuexplorer.core.snapshot_file import AS_SAVED, decode_snapshot
 from gpuexplorer.core.units import GIB, MIB, format_bytes
 from gpuexplorer.formats import bug_report
 from gpuexplorer.formats.bundle import bundle_members, is_archive
@@ -118,6 +119,9 @@ def _archive_readings(label: str, content: bytes) -> list[Reading]:
 
 
 def _file_readings(label: str, content: bytes) -> list[Reading]:
+    if content.startswith(AS_SAVED):
+        with suppress(ExplorerError):  # other output may follow it
+            return [Reading(ReadingKind.SNAPSHOT, decode_snapshot(content), label)]
     if (alone := _lone_snapshot(content)) is not None:
         return [Reading(ReadingKind.SNAPSHOT, decode_snapshot(alone), label)]
     if embedded := _EMBEDDED_START.search(content):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpuexplorer.core.parts import Bridge, Gpu, Link, LinkKind
-from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.topology import Topology, once_per_topology
 from gpuexplorer.routing.hardware import C2C_LINKS_OF_A_CPU, family_spec, find_gpu_spec, link_gbps, working_generation
 from gpuexplorer.routing.inferred_nvlinks import with_nvlinks
 from gpuexplorer.routing.inferred_tree import with_host_tree
@@ -13,6 +13,7 @@ from gpuexplorer.routing.inferred_tree import with_host_tree
 _UPSTREAM_WIDTH = 16
 
 
+@once_per_topology
 def completed(topology: Topology) -> Topology:
     """The topology with every device connected, and with the link speeds that the GPUs' names imply.
 

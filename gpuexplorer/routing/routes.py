@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, LinkKind, NumaNode
 from gpuexplorer.core.record import Record
-from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.topology import Topology, once_per_topology
+from gpuexplorer.routing.completion import as_built
 from gpuexplorer.routing.hardware import link_gbps, working_generation
 
 FABRIC = "the NVSwitches"  # all NVSwitches as one end of a hop; they are non-blocking
@@ -147,3 +148,9 @@ class Paths:
             self._uplinks.setdefault(b, self._hops[b, a, kind])
         elif isinstance(parts.get(a), NumaNode):
             self._uplinks[b] = self._hops[b, a, kind]
+
+
+@once_per_topology
+def paths_as_built(topology: Topology) -> Paths:
+    """With every link at its full width."""
+    return Paths(as_built(topology))

@@ -12,7 +12,7 @@ from gpuexplorer.core.collectives import Collective
 from gpuexplorer.core.errors import UnsupportedError
 from gpuexplorer.core.network import Network
 from gpuexplorer.core.parts import Gpu, LinkKind, by_host
-from gpuexplorer.core.topology import Topology
+from gpuexplorer.core.topology import Topology, once_per_topology
 from gpuexplorer.model.assumptions import spec_of_topology
 from gpuexplorer.model.link_rates import nccl_paths
 from gpuexplorer.routing.collective_rates import Prediction, fastest, predictions
@@ -69,6 +69,7 @@ def best(
     return fastest(predictions(collective or _ALIKE_UNNAMED[0], nodes)[: 1 if ring_only else None], size_bytes)
 
 
+@once_per_topology
 def shows_links(topology: Topology) -> bool:
     """Whether its links say more than its GPUs' names do. A PCIe tree alone says nothing of an NVLink board."""
     on_boards = all((spec := find_gpu_spec(gpu.name)) and spec.board for gpu in topology.gpus)
@@ -82,6 +83,11 @@ def has_nic_rates(topology: Topology) -> bool:
 
 def of_topology(topology: Topology, indices: Sequence[int], network: Network | None, copies: int = 1) -> Expectation:
     """For some GPUs of a topology that shows how they are linked, in each of `copies` such machines."""
+    return _of_topology(topology, tuple(indices), network, copies)
+
+
+@once_per_topology
+def _of_topology(topology: Topology, indices: tuple[int, ...], network: Network | None, copies: int) -> Expectation:
     variants, doubts = [], []
     for named in _identified(topology):
         nccl = nccl_paths(spec_of_topology(named))

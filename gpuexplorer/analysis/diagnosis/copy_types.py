@@ -1,7 +1,7 @@
 """One type of copy that is slow on a path where another type is fast: duplex, a kernel's reads, multicast."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuexplorer.analysis.diagnosis.attribution import faulty_gpus_or_all
@@ -32,24 +32,30 @@ def copy_type_findings(
     alarms = [each for each in earlier if each.severity is not Severity.INFO]
     explained = {key for each in earlier for key in each.cells if each in alarms or each.code == "acs-redirect"}
     known_faulty = {gpu for each in alarms if each.code in _TIME_SLICED for gpu in each.subjects}
-    alike: dict[Hashable, list[_Shortfall]] = defaultdict(list)
+    like_paths: dict[tuple[PathKind, float | None], list[Judgement]] = defaultdict(list)
     for each in judgements:
         if len(each.path.figures) > 1 and each.path.kind in COPY_TYPE_FLOORS and each.best.gbps and not each.severity:
-            for figure in (one for one in each.path.figures if one.mode is not CopyMode.CONTENDED):
-                sibling_key = (figure.cell.probe, figure.cell.series, each.path.kind, each.path.ceiling_gbps)
-                alike[sibling_key].append(_Shortfall(each, figure, figure.gbps / each.best.gbps))
-    slow = []
-    for group in alike.values():
-        floor = COPY_TYPE_FLOORS[group[0].judgement.path.kind]
-        limit = max(floor.of_path, floor.of_siblings * upper_quartile([each.share for each in group]))
-        slow += [
-            each
-            for each in group
-            if each.share < limit and each.figure.cell.key not in explained
-            if known_faulty.isdisjoint(each.judgement.path.gpus)
-        ]
+            like_paths[each.path.kind, each.path.ceiling_gbps].append(each)
+    slow = [
+        each
+        for alike in like_paths.values()
+        for each in _shortfalls(alike)
+        if each.figure.cell.key not in explained and known_faulty.isdisjoint(each.judgement.path.gpus)
+    ]
     for gpus, shortfalls in faulty_gpus_or_all(slow, lambda each: each.judgement.path.gpus, len(context.gpus)):
         yield _copy_type_finding(context, gpus, shortfalls)
+
+
+def _shortfalls(like_paths: Sequence[Judgement]) -> Iterator[_Shortfall]:
+    by_type: dict[tuple[str, str], list[tuple[Judgement, Figure, float]]] = defaultdict(list)
+    contended, floor = CopyMode.CONTENDED, COPY_TYPE_FLOORS[like_paths[0].path.kind]
+    for each in like_paths:
+        for figure in each.path.figures:
+            if figure.mode is not contended:
+                by_type[figure.cell.probe, figure.cell.series].append((each, figure, figure.gbps / each.best.gbps))
+    for group in by_type.values():
+        limit = max(floor.of_path, floor.of_siblings * upper_quartile([each[2] for each in group]))
+        yield from [_Shortfall(*each) for each in group if each[2] < limit]
 
 
 def _copy_type_finding(context: Context, gpus: Sequence[str], slow: Sequence[_Shortfall]) -> Finding:
@@ -88,7 +94,8 @@ def multicast_cells(context: Context, judgements: Sequence[Judgement]) -> tuple[
     ports_gbps = [port.gbps for gpu in context.gpus if (port := context.routing.fabric_port(gpu)) and port.gbps]
     pairs_gbps = [each.best.gbps for each in judgements if each.path.kind is PathKind.NVLINK]
     link_gbps = min(ports_gbps or pairs_gbps, default=0)
-    cells = (cell for cell in context.snapshot.measurements if link_gbps and cell.copy_engine is Engine.MULTICAST)
+    multicast = Engine.MULTICAST.value
+    cells = [cell for cell in context.snapshot.measurements if cell.engine == multicast] if link_gbps else []
     return [cell for cell in cells if cell.value is not None and is_long_enough(cell, link_gbps)], link_gbps
 
 

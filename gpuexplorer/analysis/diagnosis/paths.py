@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from enum import Enum, IntEnum, auto
+from operator import attrgetter
 
 import msgspec
 
@@ -12,12 +13,15 @@ from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Measurement
 from gpuexplorer.core.parts import Gpu, LinkKind
 from gpuexplorer.core.probe_info import Convention, Ends, ProbeInfo, Tool
+from gpuexplorer.core.topology import Topology, once_per_topology
 from gpuexplorer.routing.hardware import family_spec, link_spec, memory_peak_gbps
 from gpuexplorer.routing.routes import FABRIC, Path
 
 _SHORTEST_COPY_NS = 60_000  # a launch takes 3 to 5 us, which hides the rate of anything shorter
 _SHORTEST_STAGED_NS = 400_000
 _LINKS_OF_A_CUBE_MESH = 6
+_MOST_GPUS_KEPT = 16
+_MODE_THEN_RATE = attrgetter("mode", "gbps")
 BEYOND_PCIE_5_GBPS = 64
 BEYOND_ANY_PCIE_GBPS = 130
 
@@ -75,7 +79,7 @@ class MeasuredPath(msgspec.Struct, gc=False, eq=False):
         if mode is None and len(self.figures) == 1:
             return self.figures[0]
         figures = self.figures if mode is None else [each for each in self.figures if each.mode is mode]
-        return max(figures, key=lambda each: (each.mode, each.gbps), default=None)
+        return max(figures, key=_MODE_THEN_RATE, default=None)
 
 
 PathKey = tuple[str, str, bool]  # source, destination, and whether it is staged
@@ -84,22 +88,22 @@ PathKey = tuple[str, str, bool]  # source, destination, and whether it is staged
 def measured_paths(context: Context) -> dict[PathKey, MeasuredPath]:
     paths: dict[PathKey, MeasuredPath | None] = {}
     roles: dict[tuple[str, str], tuple[CopyMode, int] | None] = {}
-    parts: dict[str, str] = {}
+    by_ends: dict[PathKey, tuple[list[Figure], float]] = {}  # a path's figures, and the least size that counts
+    staged = Engine.STAGED.value
     for cell in context.snapshot.measurements:
         if cell.value is None or cell.unit != "GB/s":
             continue
-        if (cell.probe, cell.series) not in roles:
-            roles[cell.probe, cell.series] = _role(context, cell)
-        if not (role := roles[cell.probe, cell.series]):
+        if (series := (cell.probe, cell.series)) not in roles:
+            roles[series] = _role(context, cell)
+        if not (role := roles[series]):
             continue
-        for end in (cell.src, cell.dst):
-            if end not in parts:
-                parts[end] = gpu.id if (gpu := context.gpu_at(end)) else end
-        key = (parts[cell.src], parts[cell.dst], cell.copy_engine is Engine.STAGED)
-        if key not in paths:
-            paths[key] = _measured_path(context, *key)
-        if (path := paths[key]) and _is_conclusive(cell, path):
-            path.figures.append(Figure(role[0], cell.value / role[1], cell))
+        if not (known := by_ends.get(ends := (cell.src, cell.dst, cell.engine == staged))):
+            src, dst = (gpu.id if (gpu := context.gpu_at(end)) else end for end in ends[:2])
+            if (key := (src, dst, ends[2])) not in paths:
+                paths[key] = _path_without_figures(context, key)
+            known = by_ends[ends] = (path.figures, _least_bytes(path)) if (path := paths[key]) else ([], 0)
+        if cell.size_bytes is None or cell.size_bytes >= known[1]:
+            known[0].append(Figure(role[0], cell.value / role[1], cell))
     found = {key: path for key, path in paths.items() if path and path.figures}
     for probe in context.probes.values():
         if probe.ends is Ends.ANY and probe.contended:
@@ -138,13 +142,27 @@ def _role(context: Context, cell: Measurement) -> tuple[CopyMode, int] | None:
     return mode, 2 if convention is Convention.DUPLEX_SUMMED else 1
 
 
-def _is_conclusive(cell: Measurement, path: MeasuredPath) -> bool:
+def _least_bytes(path: MeasuredPath) -> float:
     shortest_ns = _SHORTEST_STAGED_NS if path.kind is PathKind.STAGED else _SHORTEST_COPY_NS
-    return is_long_enough(cell, path.ceiling_gbps or BEYOND_PCIE_5_GBPS, shortest_ns)
+    return shortest_ns * (path.ceiling_gbps or BEYOND_PCIE_5_GBPS)
 
 
-def is_long_enough(cell: Measurement, ceiling_gbps: float, shortest_ns: int = _SHORTEST_COPY_NS) -> bool:
-    return cell.size_bytes is None or cell.size_bytes >= shortest_ns * ceiling_gbps
+def is_long_enough(cell: Measurement, ceiling_gbps: float) -> bool:
+    return cell.size_bytes is None or cell.size_bytes >= _SHORTEST_COPY_NS * ceiling_gbps
+
+
+@once_per_topology
+def _known_paths(_: Topology) -> dict[PathKey, MeasuredPath | None]:
+    return {}
+
+
+def _path_without_figures(context: Context, key: PathKey) -> MeasuredPath | None:
+    """A node's are kept, since a fleet has thousands of nodes with one topology. A rack's would take much memory."""
+    if len(context.gpus) > _MOST_GPUS_KEPT:
+        return _measured_path(context, *key)
+    if key not in (known := _known_paths(context.stated)):
+        known[key] = _measured_path(context, *key)
+    return (path := known[key]) and msgspec.structs.replace(path, figures=[])
 
 
 def _measured_path(context: Context, src: str, dst: str, staged: bool) -> MeasuredPath | None:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import NamedTuple, TypeVar
 
 from gpuexplorer.analysis.fleet.grading import Graded
@@ -17,6 +18,7 @@ _ODDS = 100  # against chance, for a pattern that has exceptions
 _FEWEST_PARTNERS = 3  # of a node that is bad with only some
 _OFTEN = 0.25
 _NEARLY_ALL = 0.9
+_LIKE_LEVEL = 0.7
 
 
 class Culprit(NamedTuple):
@@ -30,7 +32,9 @@ class Culprit(NamedTuple):
         """The runs that it has a part in."""
         if self.groups:
             group_of = {node: at for at, group in enumerate(self.groups) for node in group}
-            return [each for each in runs if len({group_of.get(node) for node in each.trial.nodes} - {None}) > 1]
+            found = ((each, set(map(group_of.get, each.trial.nodes))) for each in runs)
+            # A node that too few pairs place in a group is in one all the same.
+            return [each for each, own in found if (each.is_bad if None in own else len(own) > 1)]
         if not self.position:
             return [each for each in runs if self.node in each.trial.nodes]
         if not self.node:
@@ -154,7 +158,23 @@ def _always_bad(pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], few
 
 
 def _bad_nodes(pool: _Pool) -> list[Culprit]:
-    return [Culprit(node) for node in sorted(_always_bad(pool, _nodes, 1))]
+    nodes = sorted(_always_bad(pool, _nodes, 1))
+    if nodes and (splits := _split(pool)):
+        runs_of, level = by_node(pool.bad), _level(splits[0].among(pool.bad))
+        group_of = {node: at for at, group in enumerate(splits[0].groups) for node in group}
+
+        def fits_the_split(node: str) -> bool:
+            """It may be of a group none of whose nodes it met."""
+            met = {group_of.get(other) for each in runs_of[node] for other in each.trial.nodes if other != node}
+            own = _level(runs_of[node])
+            return len(met - {None}) < len(splits[0].groups) and min(own, level) >= _LIKE_LEVEL * max(own, level)
+
+        nodes = [node for node in nodes if not fits_the_split(node)]
+    return list(map(Culprit, nodes))
+
+
+def _level(runs: Iterable[Graded]) -> float:
+    return median(each.trial.gbps or 0 for each in runs)
 
 
 def _split(pool: _Pool) -> list[Culprit]:

@@ -26,6 +26,9 @@ def causes_of(runs: Sequence[Graded], faulty: Collection[str]) -> Iterator[Fleet
     blames, left = attribute(runs)
     runs_of = by_node(runs)
     on_nodes = [each for each in blames if each.culprit.node]
+    # A run with two culprits in it says nothing of how bad either is.
+    culprits = Counter(run for each in on_nodes for run in set(each.runs))
+    on_nodes = [Blame(each.culprit, [run for run in each.runs if culprits[run] == 1] or each.runs) for each in on_nodes]
     for alike in grouped(on_nodes, lambda each: each.culprit.position or each.culprit):
         finding = _node_finding(
             alike, [run for each in alike for run in each.culprit.among(runs_of[each.culprit.node or ""])]

@@ -1,11 +1,10 @@
 """A node's cells as a few arrays, and comparing them among nodes. `outliers`, `diff` and `fleet` all use this."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -29,8 +28,7 @@ MAD_TO_SIGMA = 1.4826
 _SIGMAS = 4
 _BEYOND_CHANCE = 2  # tolerances, for a cell that is alone in being behind
 _COLUMNS_AT_ONCE = 128
-_IDENTITY = attrgetter("probe", "series", "src", "dst", "size_bytes", "step", "unit", "engine", "status", "origin")
-_VALUE, _SAMPLES = attrgetter("value"), attrgetter("samples")
+_MOST_CELLS_KEPT = 10_000
 
 
 class _Column(Record, frozen=True, array_like=True):
@@ -71,17 +69,18 @@ class _Plan(NamedTuple):
     noise_ranges: Floats  # for each, the least, the most, and what is assumed without samples
 
 
-_plans: dict[Hashable, _Plan] = {}
+_recent_plans: deque[tuple[object, _Plan]] = deque(maxlen=8)
 
 
 def cell_table(snapshot: Snapshot) -> CellTable:
     cells = snapshot.measurements
-    if not (plan := _plans.get(identity := (snapshot.probes, tuple(map(_IDENTITY, cells))))):
+    kinds = [(c.probe, c.series, c.src, c.dst, c.size_bytes, c.step, c.unit, c.engine, c.status, c.origin) for c in cells]
+    identity = snapshot.probes, kinds
+    if not (plan := next((plan for known, plan in tuple(_recent_plans) if known == identity), None)):
         plan = _plan(snapshot)
-        if len(plan.taken) == len(cells):  # else which of two repeats counts depends on their figures
-            _plans.clear() if len(_plans) > 8 else None
-            _plans[identity] = plan
-    values = np.array(list(map(_VALUE, cells)), np.float32)[plan.taken]
+        if len(plan.taken) == len(cells) <= _MOST_CELLS_KEPT:  # which of two repeats counts depends on their figures
+            _recent_plans.appendleft((identity, plan))
+    values = np.array([math.nan if cell.value is None else cell.value for cell in cells], np.float32)[plan.taken]
     least, most, assumed = plan.noise_ranges
     spreads = _spreads(cells)[plan.taken]
     noise = np.where(np.isnan(spreads), assumed, np.clip(spreads, least, most))
@@ -90,7 +89,7 @@ def cell_table(snapshot: Snapshot) -> CellTable:
 
 def _spreads(cells: Sequence[Measurement]) -> NDArray[np.float64]:
     """Every cell's `spread` at once, and NaN where it has none."""
-    samples = list(map(_SAMPLES, cells))
+    samples = [cell.samples for cell in cells]
     counts = np.fromiter(map(len, samples), np.intp, len(samples))
     owners, flat = np.repeat(np.arange(len(cells)), counts), np.fromiter(chain.from_iterable(samples), float)
     with np.errstate(all="ignore"):

@@ -45,15 +45,15 @@ class KnownNode:
         return [min(each, key=lambda finding: finding.severity.rank) for each in alike]
 
     @cached_property
-    def is_faulty(self) -> bool:
-        return any(each.severity is not Severity.INFO for each in self.findings)
+    def alarms(self) -> set[str]:
+        return {each.code for each in self.findings if each.severity is not Severity.INFO}
 
 
 def compare_like_nodes(nodes: Mapping[str, KnownNode], runs: Sequence[Graded]) -> Iterator[FleetFinding]:
     """`runs` are those on one node. A node that has a finding of its own gets no second one for its figures."""
     behind: dict[str, FleetFinding] = {}
     for names in like_groups({name: node.gpu_names for name, node in nodes.items()}):
-        yield from odd_ones_out({name: nodes[name].facts for name in names})
+        yield from odd_ones_out({name: nodes[name].facts for name in names}, {name: nodes[name].alarms for name in names})
         tables = [
             (nodes[name], file, table) for name in names for file, part in nodes[name].parts for table in part.tables
         ]
@@ -65,12 +65,12 @@ def compare_like_nodes(nodes: Mapping[str, KnownNode], runs: Sequence[Graded]) -
             words = f"{run.trial.test}: {own} GB/s, and {usual} is usual."
             finding = _behind(run.trial.nodes[0], 1 - run.share, words, run.trial.file)
             behind[run.trial.nodes[0]] = replace(finding, measured_gbps=run.trial.gbps, expected_gbps=run.usual_gbps)
-    yield from (finding for name, finding in behind.items() if not nodes[name].is_faulty)
+    yield from (finding for name, finding in behind.items() if not nodes[name].alarms)
 
 
 def _compare_cells(tables: Sequence[tuple[KnownNode, str, CellTable]]) -> Iterator[tuple[str, FleetFinding]]:
     is_enough = len({node.name for node, _, _ in tables}) >= FEWEST_NODES
-    sound = [table for node, _, table in tables if not node.is_faulty] or [table for _, _, table in tables]
+    sound = [table for node, _, table in tables if not node.alarms] or [table for _, _, table in tables]
     norms = CellNorms(sound, least_change=_LEAST_CHANGE, least_share=_LEAST_SHARE) if is_enough else None
     headlines = group_values(item for table in sound for item in table.headline_gbps.items())
     usual_gbps = {test: median(figures) for test, figures in headlines.items() if len(tables) > 1}
@@ -81,8 +81,8 @@ def _compare_cells(tables: Sequence[tuple[KnownNode, str, CellTable]]) -> Iterat
             yield node.name, _behind(node.name, shortfall.share, shortfall.evidence, file)
         for test, gbps in table.headline_gbps.items():
             share = round(gbps / usual_gbps[test], 3) if test in usual_gbps else None
-            is_low = (share or 1) < 1 - _LEAST_CHANGE and (is_behind or node.is_faulty)
-            verdict = "warn" if is_low else "unknown" if node.is_faulty and not is_enough else "pass"
+            is_low = (share or 1) < 1 - _LEAST_CHANGE and (is_behind or node.alarms)
+            verdict = "warn" if is_low else "unknown" if node.alarms and not is_enough else "pass"
             node.figures.append(FleetFigure(test, verdict, float(f"{gbps:.5g}"), share, file=file))
 
 

@@ -14,9 +14,8 @@ _MOSTLY = 0.8
 
 def find_split(slow: Collection[Edge], sound: Collection[Edge]) -> tuple[tuple[str, ...], ...]:
     """The groups, the largest first, or none. A node that no pair places in one of them is left out."""
-    nodes = in_order(node for edge in sound for node in edge)
+    nodes = in_order(node for edges in (sound, slow) for edge in edges for node in edge)
     pieces = sorted(connected_components(nodes, _without_strays(nodes, slow, sound)), key=len, reverse=True)
-    pieces = [piece for piece in pieces if len(piece) > 1]
     piece_of = {node: at for at, piece in enumerate(pieces) for node in piece}
     opposed = defaultdict(set)
     for a, b in _ends(slow, piece_of):
@@ -25,9 +24,9 @@ def find_split(slow: Collection[Edge], sound: Collection[Edge]) -> tuple[tuple[s
     # Where few pairs were run, a group comes in several pieces.
     group_of_piece: dict[int, int] = {}
     count = 0
-    for at in range(len(pieces)):
+    for at, piece in enumerate(pieces):
         fitting = set(range(count)) - {group_of_piece.get(other) for other in opposed[at]}
-        if not fitting or (len(fitting) == 1 and count > 1):
+        if (not fitting and len(piece) > 1) or (len(fitting) == 1 and count > 1):
             group_of_piece[at] = fitting.pop() if fitting else count
             count = max(count, group_of_piece[at] + 1)
     group_of = {node: group_of_piece[at] for node, at in piece_of.items() if at in group_of_piece}

@@ -1,7 +1,7 @@
 """What each node says of its driver, firmware and links, and the nodes that differ from their like."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -29,6 +29,16 @@ class FactName(StrEnum):
     PCIE_GENERATION = "PCIe generation under load"
     PORTS = "RDMA ports up"
     PORT_RATES = "RDMA Gbit/s in all"
+
+
+_SAID_BY: dict[str, set[str]] = {
+    FactName.GPU_COUNT: {"gpu-missing"},
+    FactName.NVLINKS: {"nvlink-down"},
+    FactName.PCIE_WIDTH: {"pcie-width"},
+    FactName.PCIE_GENERATION: {"pcie-generation"},
+    FactName.PORTS: {"nic-down", "nic-missing"},
+    FactName.PORT_RATES: {"nic-down", "nic-missing", "nic-slow"},
+}
 
 
 class Fact(NamedTuple):
@@ -82,8 +92,14 @@ def worst_facts(readings: Iterable[Mapping[str, Fact]]) -> dict[str, Fact]:
     }
 
 
-def odd_ones_out(like_nodes: Mapping[str, Mapping[str, Fact]]) -> Iterator[FleetFinding]:
-    """A version that few nodes have, or a link that is worse on a few. Any other difference is a note."""
+def odd_ones_out(
+    like_nodes: Mapping[str, Mapping[str, Fact]], alarms: Mapping[str, Collection[str]]
+) -> Iterator[FleetFinding]:
+    """A version that few nodes have, or a link that is worse on a few. Any other difference is a note.
+
+    `alarms` are the codes of each node's own findings, which are not repeated.
+    """
+    few_ports: set[str] = set()
     by_name = group_values((name, (fact, node)) for node, facts in like_nodes.items() for name, fact in facts.items())
     for name, stated in by_name.items():
         nodes_with = sorted(group_values(stated).items(), key=lambda each: (-len(each[1]), -(each[0].amount or 0)))
@@ -98,11 +114,14 @@ def odd_ones_out(like_nodes: Mapping[str, Mapping[str, Fact]]) -> Iterator[Fleet
             if len(nodes) <= _RARE * len(stated) and len(usual_nodes) * 2 > len(stated) and _is_worse(fact, usual)
         }
         code = "odd-version" if usual.amount is None else "odd-link"
-        if named := in_order(odd):
-            texts = listed(in_order(fact.text for fact in odd.values()), "or")
+        told = {node for node in odd if not _SAID_BY.get(name, set()).isdisjoint(alarms[node])}
+        told |= few_ports if name == FactName.PORT_RATES else set()
+        few_ports |= odd.keys() if name == FactName.PORTS else set()
+        if named := in_order(odd.keys() - told):
+            texts = listed(in_order(fact.text for fact in map(odd.__getitem__, named)), "or")
             title = f"{listed(named)}: {name} is {texts}, and {usual.text} on {counted(len(usual_nodes), 'like node')}"
             yield fleet_finding(code, Severity.WARN, named, title, tally)
-        else:
+        elif not odd:
             yield fleet_finding(code, Severity.INFO, (), f"Like nodes differ in {name}", tally)
 
 

@@ -11,9 +11,10 @@ from gpuexplorer.analysis.diagnosis import Diagnosis, Finding, Severity, Uncheck
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.paths import MeasuredPath
 from gpuexplorer.analysis.diagnosis.references import Reference, References
-from gpuexplorer.analysis.diagnosis.verdict import diagnose, diagnose_readings, diagnose_snapshot
+from gpuexplorer.analysis.diagnosis.verdict import diagnose, diagnose_readings
 from gpuexplorer.analysis.fleet.cells import CellTable, cell_table
 from gpuexplorer.analysis.fleet.inputs import FleetInput
+from gpuexplorer.analysis.fleet.stand_ins import diagnose_node
 from gpuexplorer.analysis.fleet.state import Fact, FactName, facts_of, worst_facts
 from gpuexplorer.analysis.fleet.trials import Trial, trials_of
 from gpuexplorer.core.errors import ExplorerError
@@ -127,7 +128,7 @@ def _node(
     with_trials = any(probe.ends is Ends.RANKS for each in snapshots for probe in each.probes)
     only_libraries = all(probe.ends is Ends.RANKS for each in measured for probe in each.probes)
     if len(own) + len(others) == 1:
-        diagnosis = diagnose_snapshot(snapshots[0], references, with_rates=with_trials and only_libraries)
+        diagnosis = diagnose_node(snapshots[0], references, with_rates=with_trials and only_libraries)
     else:
         diagnosis = diagnose_readings([*own, *others], references, with_rates=with_trials and only_libraries)
     logs = [each for each in snapshots if only_libraries and (each.probes or any(one.nccl for one in each.sources))]
@@ -155,7 +156,7 @@ def _bare(findings: Iterable[Finding], file: str) -> Iterable[Finding]:
 
 
 def _add_job(summary: FileSummary, snapshot: Snapshot, hosts: Sequence[str], references: References, file: str) -> None:
-    diagnosis = diagnose_snapshot(snapshot, references, with_rates=True)
+    diagnosis = diagnose_node(snapshot, references, with_rates=True)
     trials = trials_of(snapshot, diagnosis, file)
     owners = _owners(snapshot, diagnosis, hosts)
     libraries = {probe.name for probe in snapshot.probes if probe.ends is Ends.RANKS}

@@ -66,7 +66,7 @@ def judge_fleet(inputs: Sequence[FleetInput], references: FleetReferences, progr
     runs = grade(evidence.trials)
     between = [run for run in runs if len(run.trial.nodes) > 1]
     causes = [
-        *causes_of(between, {name for name, node in known.items() if node.is_faulty}),
+        *causes_of(between, {name for name, node in known.items() if node.alarms}),
         *compare_like_nodes(known, [run for run in runs if len(run.trial.nodes) == 1]),
     ]
     nodes = tuple(_nodes(known, runs, causes, evidence))
