@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ from gpuexplorer.core.grouping import group_values
 
 Unit = TypeVar("Unit", bound=Hashable)
 
-_BY_CHANCE = 0.2  # that some unit has only bad runs, where bad runs are common anyway
+_CERTAIN, _LIKELY = 0.001, 0.05  # the chance that some sound unit has only bad runs, given the other bad runs
 _ODDS = 100  # against chance, for a pattern that has exceptions
 _FEWEST_PARTNERS = 3  # of a node that is bad with only some
 _OFTEN = 0.25
@@ -122,7 +123,8 @@ def _fewest_positions(blames: Sequence[Blame]) -> tuple[list[Blame], list[Graded
 
 def _explain(pool: _Pool) -> Iterator[Blame]:
     """The simplest kind of cause that fits is taken, and the rest is looked at afresh."""
-    finders = _bad_nodes, _split, _bad_positions, _unsteady_node
+    finders: tuple[Callable[[_Pool], list[Culprit]], ...]
+    finders = partial(_bad_nodes, chance=_CERTAIN), _split, _bad_positions, _bad_nodes, _unsteady_node
     while pool.bad and (culprits := next(filter(None, (find(pool) for find in finders)), None)):
         yield from pool.take(culprits)
 
@@ -139,14 +141,12 @@ def _positions(run: Graded) -> set[str]:
     return {each for own in run.trial.positions for each in own}
 
 
-def _always_bad(pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], fewest: int) -> list[Unit]:
+def _always_bad(pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], fewest: int, chance: float = _LIKELY) -> list[Unit]:
     """Units with no sound run, and with a bad one whose other units all have sound runs."""
     bad, sound = ({units for each in runs if (units := units_of(each))} for runs in (pool.bad, pool.sound))
     cleared = Counter(unit for units in sound for unit in units)
     suspects = {units: [unit for unit in units if unit not in cleared] for units in bad}
     counts = Counter(unit for own in suspects.values() for unit in own)
-    stray = sum(not own for own in suspects.values())
-    rate = stray / (stray + len(sound) or 1)
     alone = {
         own[0]
         for units, own in suspects.items()
@@ -154,11 +154,13 @@ def _always_bad(pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], few
         # One slow pair may be the path's fault, unless the partner is known to be sound with several.
         if counts[own[0]] > 1 or all(cleared[unit] > 1 for unit in units if unit != own[0])
     }
-    return [unit for unit in alone if rate ** counts[unit] * (len(cleared) + len(counts)) < _BY_CHANCE]
+    stray = sum(alone.isdisjoint(own) for own in suspects.values())
+    rate = stray / (stray + len(sound) or 1)
+    return [unit for unit in alone if rate ** counts[unit] * (len(cleared) + len(counts)) < chance]
 
 
-def _bad_nodes(pool: _Pool) -> list[Culprit]:
-    nodes = sorted(_always_bad(pool, _nodes, 1))
+def _bad_nodes(pool: _Pool, chance: float = _LIKELY) -> list[Culprit]:
+    nodes = sorted(_always_bad(pool, _nodes, 1, chance))
     if nodes and (splits := _split(pool)):
         runs_of, level = by_node(pool.bad), _level(splits[0].among(pool.bad))
         group_of = {node: at for at, group in enumerate(splits[0].groups) for node in group}

@@ -175,7 +175,8 @@ def _unexplained(
 
 def _run_line(run: Graded) -> str:
     trial = run.trial
-    return f"{listed(trial.nodes)}: {trial.test}" + ("." if trial.failed else f": {_figures([run])}.")
+    where = f" ({trial.parts_used})" if trial.parts_used and len(trial.positions[0]) == 1 else ""
+    return f"{listed(trial.nodes)}: {trial.test}{where}" + ("." if trial.failed else f": {_figures([run])}.")
 
 
 def _slow_throughout(runs: Sequence[Graded]) -> FleetFinding:

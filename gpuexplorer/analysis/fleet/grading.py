@@ -11,13 +11,15 @@ from gpuexplorer.analysis.fleet.cells import MAD_TO_SIGMA
 from gpuexplorer.analysis.fleet.trials import Trial
 from gpuexplorer.core.grouping import grouped
 
+Logs = NDArray[np.float64]
+
 # The largest share of the usual figure that is slow, however steady the others are. Healthy pairs of one real cluster
 # differ by 11%, and its nodes by 1%.
 _BETWEEN_NODES, _ONE_NODE, _UNSTEADY = 0.82, 0.88, 0.40
 _SIGMAS = 5
-_FEW = 8  # the scatter of so many figures says little, so the limit is twice as many deviations away
+_PRIOR_SIGMAS, _PRIOR_WEIGHT = 4, 2  # those limits are taken as so many deviations, with the weight of so many figures
+_ALWAYS_SLOW = 0.6  # of those limits, however much the figures scatter
 _FEWEST_SOUND = 0.05  # of the trials; a smaller group at the top is not the norm
-_PLAINLY_APART = 0.6
 _LEVEL = 0.88  # of a like figure that passed
 _LEAST_GBPS = 1e-3
 
@@ -73,27 +75,34 @@ def usual_and_limit(figures_gbps: Sequence[float], most: float) -> tuple[float, 
     Most figures may be slow, as between three groups of nodes, so the median of them all will not do.
     """
     logs = np.sort(np.log(np.maximum(figures_gbps, _LEAST_GBPS)))[::-1]
-    fewest = math.ceil(_FEWEST_SOUND * len(logs))
-    while len(logs) > fewest and (count := _fast_group(logs, fewest, most)):
+    fewest, least_step = math.ceil(_FEWEST_SOUND * len(logs)), -math.log(most)
+    while len(logs) > fewest and (count := _above_a_gap(logs, fewest, least_step) or _upper_mode(logs, fewest, least_step)):
         logs = logs[:count]
     middle = float(np.median(logs))
     sigma = MAD_TO_SIGMA * float(np.median(abs(logs - middle)))
-    return math.exp(middle), min(most, math.exp(-_sigmas(len(logs)) * sigma))
+    return math.exp(middle), min(most, max(math.exp(-_SIGMAS * sigma), _ALWAYS_SLOW * most))
 
 
-def _sigmas(count: int) -> float:
-    return _SIGMAS * (1 + min(_FEW / count, 1) ** 2 / 2)
+def _apart(squares: Logs, freedom: Logs, least_step: float) -> Logs:
+    """How far two groups must be apart, given their squared deviations. A few figures say little of their scatter."""
+    sigma = np.sqrt((squares + _PRIOR_WEIGHT * (least_step / _PRIOR_SIGMAS) ** 2) / (freedom + _PRIOR_WEIGHT))
+    return np.maximum(least_step, _SIGMAS * sigma)
 
 
-def _fast_group(logs: NDArray[np.float64], fewest: int, most: float) -> int:
-    """How many of the figures, the fastest first, stand apart from the rest; or 0. The cut is Otsu's."""
+def _above_a_gap(logs: Logs, fewest: int, least_step: float) -> int:
+    """How many of the figures, the fastest first, come before one that is far below them; or 0."""
+    counts = np.arange(1.0, len(logs))
+    means = np.cumsum(logs)[:-1] / counts
+    squares = np.cumsum(logs**2)[:-1] - counts * means**2
+    cuts = np.flatnonzero((means - logs[1:] > _apart(squares, counts - 1, least_step)) & (counts >= fewest))
+    return int(cuts[0]) + 1 if len(cuts) else 0
+
+
+def _upper_mode(logs: Logs, fewest: int, least_step: float) -> int:
+    """The same for two groups whose tails touch, as they do among many figures. The cut is Otsu's."""
     counts = np.arange(1, len(logs))
     sums = np.cumsum(logs - logs.mean())[:-1]
     count = fewest + int(np.argmax((sums**2 / (counts * (len(logs) - counts)))[fewest - 1 :]))
     fast, slow = logs[:count], logs[count:]
-    apart = float(np.median(fast) - np.median(slow))
-    deviations = fast - np.median(fast)
-    if apart < -math.log(_PLAINLY_APART * most / _BETWEEN_NODES):  # else the slow ones may differ widely
-        deviations = np.concatenate([deviations, slow - np.median(slow)])
-    sigma = math.sqrt(float(np.sum(deviations**2)) / max(len(deviations) - 2, 1))
-    return count if apart > max(-math.log(most), _sigmas(len(logs)) * sigma) else 0
+    squares = fast.var() * len(fast) + slow.var() * len(slow)
+    return count if fast.mean() - slow.mean() > _apart(squares, np.array(len(logs) - 2.0), least_step) else 0

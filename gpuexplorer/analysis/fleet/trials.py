@@ -1,5 +1,6 @@
 """A trial is one run of one test on one or more nodes, reduced to one figure."""
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from statistics import median
 
@@ -7,7 +8,9 @@ from msgspec.structs import replace
 
 from gpuexplorer.analysis.collectives.jobs import members
 from gpuexplorer.analysis.diagnosis import Diagnosis, Finding, Severity
-from gpuexplorer.core.ends import gpu_index
+from gpuexplorer.analysis.diagnosis.network import HEALTHY
+from gpuexplorer.core.causes import Cause
+from gpuexplorer.core.ends import ALL, gpu_index
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.parts import Gpu, by_host
@@ -21,6 +24,7 @@ from gpuexplorer.probes.placing import ranks_of
 
 UNNAMED_TEST = "a run that stopped early"
 _NEAR_THE_LARGEST = 0.24  # of a sweep's largest size; nccl-tests rounds its sizes down
+_MOST_POSITIONS = 4
 _BROKEN = (Status.FAILED, Status.CORRUPT)
 
 
@@ -43,6 +47,13 @@ class Trial(Record, frozen=True, gc=False):
     def failed(self) -> bool:
         return self.gbps is None
 
+    @property
+    def parts_used(self) -> str:
+        """Its GPUs or NICs, where those are few."""
+        if len(self.nodes) != 2 or not all(0 < len(own) <= _MOST_POSITIONS for own in self.positions):
+            return ""
+        return " with ".join(dict.fromkeys(", ".join(own) for own in self.positions))
+
 
 def trials_of(snapshot: Snapshot, diagnosis: Diagnosis, file: str) -> list[Trial]:
     """Its collectives, its messages and copies between hosts, and the tools that do not say where they ran."""
@@ -56,7 +67,7 @@ def trials_of(snapshot: Snapshot, diagnosis: Diagnosis, file: str) -> list[Trial
         or (spans_hosts and probe.is_plain_copy and probe.ends is Ends.PEER_GPUS and not probe.contended)
     }
     ran = (cell for cell in snapshot.measurements if cell.probe in wanted and cell.unit == "GB/s")
-    by_probe = group_values((cell.probe, cell) for cell in ran if cell.value is not None or cell.status in _BROKEN)
+    by_probe = group_values((cell.probe, cell) for cell in ran if cell.value is not None or _is_failure(cell))
     trials = []
     for probe in snapshot.probes:
         cells = by_probe.get(probe.name, [])
@@ -71,6 +82,12 @@ def trials_of(snapshot: Snapshot, diagnosis: Diagnosis, file: str) -> list[Trial
     return trials
 
 
+def _is_failure(cell: Measurement) -> bool:
+    """A run of our own says which rank was lost, or that the cause was none of the hardware's."""
+    excused = cell.lost_ranks or (cell.cause and (cell.cause.is_environmental or cell.cause is Cause.JOB_ENDED))
+    return cell.status in _BROKEN and (cell.origin is Origin.IMPORTED or not excused)
+
+
 class _Judge:
     """Makes trials, with what the diagnosis says of their cells."""
 
@@ -78,9 +95,10 @@ class _Judge:
         self._file = file
         alarms = [each for each in reversed(diagnosis) if each.severity is not Severity.INFO]
         self._findings = {key: bare for each in alarms for bare in [replace(each, cells=())] for key in each.cells}
-        self._expected = {(each.probe, each.src, each.dst): each.expected_gbps for each in diagnosis.rates}
+        stated = (each for each in diagnosis.rates if each.expected_from in ("model", "baseline"))
+        self._expected = {(each.probe, each.src, each.dst): each.expected_gbps for each in stated}
         self._why = {each.what: each.why for each in reversed(diagnosis.unchecked)}
-        self._passes = diagnosis.verdict == "pass"
+        self._is_decided = not diagnosis.undecided
         self._only_why = next((each.why for each in diagnosis.undecided), "Nothing says what to expect of it.")
         # A saved run marks each cell that it did not reach. Another tool's log can only stop.
         stopped = snapshot.gaps and snapshot.origins == (Origin.IMPORTED,)
@@ -98,7 +116,9 @@ class _Judge:
         findings = (self._findings.get(cell.key) for cell in cells if self._findings)
         finding = min(filter(None, findings), key=lambda each: each.severity.rank, default=None)
         path = cells[0].probe, cells[0].src, cells[0].dst
-        judged = path in self._expected or self._passes
+        # A collective has a rate only if it is plainly right or plainly slow.
+        expected_gbps = self._expected.get(path)
+        judged = self._is_decided or (expected_gbps and (path[1] == ALL or gbps >= HEALTHY * expected_gbps))
         verdict = str(finding.severity) if finding else "pass" if judged else "unknown"
         note = self._why.get(path[0], self._only_why) if verdict == "unknown" else ""
         return Trial(
@@ -107,8 +127,8 @@ class _Judge:
             gbps,
             verdict,
             note,
-            like=sizes[-1].bit_length() if sizes[-1] & (sizes[-1] - 1) else sizes[-1].bit_length() - 1,
-            expected_gbps=self._expected.get(path) or (finding.expected_gbps if finding else None),
+            like=round(math.log2(sizes[-1] or 1)),
+            expected_gbps=expected_gbps or (finding.expected_gbps if finding else None),
             origin=origin,
             finding=finding,
             unsteady=bool(cells) and cells[0].protocol is Protocol.HOST,

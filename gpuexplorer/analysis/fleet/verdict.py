@@ -40,7 +40,6 @@ from gpuexplorer.core.units import counted, listed
 
 _NOT_CLEARED = "Not blamed, and not cleared"
 _MOST_GAPS = 5
-_MOST_POSITIONS = 4  # of a node, for a note to name them
 
 
 def fleet(
@@ -137,11 +136,8 @@ def _gaps(node: KnownNode, runs: Sequence[Graded]) -> Iterator[Unchecked]:
 
 
 def _figure(run: Graded) -> FleetFigure:
-    trial, note = run.trial, ""
-    if trial.failed:
-        note = trial.note
-    elif run.is_bad and 0 < max(map(len, trial.positions)) <= _MOST_POSITIONS and len(trial.nodes) == 2:
-        note = "; ".join(f"{node}: {', '.join(own)}" for node, own in zip(trial.nodes, trial.positions, strict=True))
+    trial = run.trial
+    note = trial.note if trial.failed else trial.parts_used * run.is_bad
     gbps = None if trial.gbps is None else float(f"{trial.gbps:.5g}")
     return FleetFigure(
         trial.test, run.verdict, gbps, None if run.share is None else round(run.share, 3), note, trial.file
@@ -210,8 +206,9 @@ def _undecided(between: Sequence[Graded], nodes: Sequence[FleetNode], evidence: 
     unknown = group_values((run.trial.test, run) for run in between if run.verdict == "unknown")
     for test, own in sorted(unknown.items(), key=lambda each: natural_order(each[0])):
         yield Unchecked(f"{test}, in {counted(len(own), 'run')}", own[0].trial.note)
+    said = {own[0].trial.note for own in unknown.values()}
     in_doubt = {node.name: node.undecided for node in nodes if node.verdict == "unknown"}
-    gaps = ((gap.what, (name, gap)) for name, own in in_doubt.items() for gap in own if gap.what not in unknown)
+    gaps = ((gap.what, (name, gap)) for name, own in in_doubt.items() for gap in own if gap.what not in unknown and gap.why not in said)
     for what, alike in sorted(group_values(gaps).items(), key=lambda each: -len(each[1]))[:_MOST_GAPS]:
         if what != _NOT_CLEARED:
             yield Unchecked(f"{listed(dict.fromkeys(name for name, _ in alike))}: {what}", alike[0][1].why)
