@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gpuexplorer.analysis.diagnosis import Severity
 from gpuexplorer.analysis.diagnosis.references import References
-from gpuexplorer.analysis.fleet.stand_ins import diagnose_node
 from gpuexplorer.analysis.fleet.cells import FEWEST_NODES, CellNorms, CellTable, cell_table
 from gpuexplorer.analysis.fleet.inputs import FleetInput, NodeInput, distinct_names, label_of, require_input
 from gpuexplorer.analysis.fleet.results import WORST_FIRST
+from gpuexplorer.analysis.fleet.stand_ins import diagnose_node
 from gpuexplorer.analysis.fleet.workers import Progress, quietly, read_each
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.record import Record

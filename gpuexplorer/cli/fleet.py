@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gpuexplorer.analysis.fleet import Fleet
     from gpuexplorer.analysis.fleet.inputs import FleetInput
 
-_ENDINGS = (".html", ".htm", ".json", ".csv")
+_ENDINGS = (".html", ".htm", ".md", ".json", ".csv")
 
 
 def fleet(
@@ -35,8 +35,9 @@ def fleet(
     network: NetworkOption = None,
     as_json: JsonOption = False,
     strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 on a warning, or with no verdict.")] = False,
+    redact: Annotated[bool, typer.Option("--redact", help="Replace the names of hosts and files.")] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the result: .html, .json or .csv.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the result: .html, .md, .json or .csv.")
     ] = None,
 ) -> None:
     """Judge many nodes, and name the bad ones.
@@ -46,15 +47,17 @@ def fleet(
     from gpuexplorer.analysis.fleet.inputs import find_inputs
     from gpuexplorer.analysis.fleet.summaries import FleetReferences
     from gpuexplorer.analysis.fleet.verdict import judge_fleet
+    from gpuexplorer.analysis.redacted_fleet import redacted_fleet
     from gpuexplorer.views.text.fleet import fleet_lines
 
     if output and output.suffix.lower() not in _ENDINGS:
-        raise ExplorerError(f"The output's name must end in .html, .json or .csv, as fleet.html does; not {output}.")
+        raise ExplorerError(f"The output's name must end in .html, .md, .json or .csv, unlike {output}.")
     inputs = find_inputs(paths)
     if output:
         inputs = [each for each in inputs if not _is_earlier_output(each, output)]
         Output(output, [baseline, expected, *(each.source for each in inputs)])  # refuses to replace any of them
     result = judge_fleet(inputs, FleetReferences(baseline, expected, network=network), counting)
+    result = redacted_fleet(result) if redact else result
     try:
         if as_json:
             write_bytes(result.to_json() + b"\n")
@@ -84,6 +87,10 @@ def _is_earlier_output(given: "FleetInput", output: Path) -> bool:
 def _save(result: "Fleet", output: Path) -> None:
     if (ending := output.suffix.lower()) == ".json":
         write_atomically(output, result.to_json() + b"\n")
+    elif ending == ".md":
+        from gpuexplorer.views.markdown import summary
+
+        write_atomically(output, summary(result).encode())
     elif ending == ".csv":
         from gpuexplorer.formats.exports import as_text
 
@@ -92,4 +99,4 @@ def _save(result: "Fleet", output: Path) -> None:
     else:
         from gpuexplorer.views.report import report
 
-        report(result, output)  # type: ignore[arg-type]
+        report(result, output)

@@ -141,7 +141,9 @@ def _positions(run: Graded) -> set[str]:
     return {each for own in run.trial.positions for each in own}
 
 
-def _always_bad(pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], fewest: int, chance: float = _LIKELY) -> list[Unit]:
+def _always_bad(
+    pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], fewest: int, chance: float = _LIKELY
+) -> list[Unit]:
     """Units with no sound run, and with a bad one whose other units all have sound runs."""
     bad, sound = ({units for each in runs if (units := units_of(each))} for runs in (pool.bad, pool.sound))
     cleared = Counter(unit for units in sound for unit in units)
@@ -161,6 +163,9 @@ def _always_bad(pool: _Pool, units_of: Callable[[Graded], tuple[Unit, ...]], few
 
 def _bad_nodes(pool: _Pool, chance: float = _LIKELY) -> list[Culprit]:
     nodes = sorted(_always_bad(pool, _nodes, 1, chance))
+    # Where jobs are large, nearly all of them cross a split, and a few good ones cannot clear everyone.
+    if any(len(each.trial.nodes) > 2 for each in pool.bad) and len(nodes) > _OFTEN * len(by_node(pool.bad)):
+        return []
     if nodes and (splits := _split(pool)):
         runs_of, level = by_node(pool.bad), _level(splits[0].among(pool.bad))
         group_of = {node: at for at, group in enumerate(splits[0].groups) for node in group}

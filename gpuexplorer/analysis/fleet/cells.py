@@ -74,7 +74,9 @@ _recent_plans: deque[tuple[object, _Plan]] = deque(maxlen=8)
 
 def cell_table(snapshot: Snapshot) -> CellTable:
     cells = snapshot.measurements
-    kinds = [(c.probe, c.series, c.src, c.dst, c.size_bytes, c.step, c.unit, c.engine, c.status, c.origin) for c in cells]
+    kinds = [
+        (c.probe, c.series, c.src, c.dst, c.size_bytes, c.step, c.unit, c.engine, c.status, c.origin) for c in cells
+    ]
     identity = snapshot.probes, kinds
     if not (plan := next((plan for known, plan in tuple(_recent_plans) if known == identity), None)):
         plan = _plan(snapshot)

@@ -76,7 +76,9 @@ def usual_and_limit(figures_gbps: Sequence[float], most: float) -> tuple[float, 
     """
     logs = np.sort(np.log(np.maximum(figures_gbps, _LEAST_GBPS)))[::-1]
     fewest, least_step = math.ceil(_FEWEST_SOUND * len(logs)), -math.log(most)
-    while len(logs) > fewest and (count := _above_a_gap(logs, fewest, least_step) or _upper_mode(logs, fewest, least_step)):
+    while len(logs) > fewest and (
+        count := _above_a_gap(logs, fewest, least_step) or _upper_mode(logs, fewest, least_step)
+    ):
         logs = logs[:count]
     middle = float(np.median(logs))
     sigma = MAD_TO_SIGMA * float(np.median(abs(logs - middle)))

@@ -53,7 +53,9 @@ def compare_like_nodes(nodes: Mapping[str, KnownNode], runs: Sequence[Graded]) -
     """`runs` are those on one node. A node that has a finding of its own gets no second one for its figures."""
     behind: dict[str, FleetFinding] = {}
     for names in like_groups({name: node.gpu_names for name, node in nodes.items()}):
-        yield from odd_ones_out({name: nodes[name].facts for name in names}, {name: nodes[name].alarms for name in names})
+        yield from odd_ones_out(
+            {name: nodes[name].facts for name in names}, {name: nodes[name].alarms for name in names}
+        )
         tables = [
             (nodes[name], file, table) for name in names for file, part in nodes[name].parts for table in part.tables
         ]

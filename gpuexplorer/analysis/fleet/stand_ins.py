@@ -30,9 +30,16 @@ def diagnose_node(snapshot: Snapshot, references: References, *, with_rates: boo
 def _can_stand_in(snapshot: Snapshot) -> bool:
     """Kernel events find their GPU by its UUID, and what is said of ranks names their hosts."""
     topology = snapshot.topology
-    if snapshot.readings or topology.ranks or topology.kernel_events or any(each.kernel_events for each in snapshot.conditions):
+    if (
+        snapshot.readings
+        or topology.ranks
+        or topology.kernel_events
+        or any(each.kernel_events for each in snapshot.conditions)
+    ):
         return False
-    return len({gpu.host for gpu in topology.gpus}) == 1 or all(probe.kind is ProbeKind.COLLECTIVE for probe in snapshot.probes)
+    return len({gpu.host for gpu in topology.gpus}) == 1 or all(
+        probe.kind is ProbeKind.COLLECTIVE for probe in snapshot.probes
+    )
 
 
 def _nameless(topology: Topology) -> Topology:
@@ -43,9 +50,12 @@ def _nameless(topology: Topology) -> Topology:
 
     return replace(
         topology,
-        gpus=tuple(replace(gpu, host=numbered(gpu.host), uuid=numbered(gpu.uuid), serial=None) for gpu in topology.gpus),
+        gpus=tuple(
+            replace(gpu, host=numbered(gpu.host), uuid=numbered(gpu.uuid), serial=None) for gpu in topology.gpus
+        ),
         numa_nodes=tuple(
-            replace(each, host=numbered(each.host), memory_bytes=_rounded(each.memory_bytes)) for each in topology.numa_nodes
+            replace(each, host=numbered(each.host), memory_bytes=_rounded(each.memory_bytes))
+            for each in topology.numa_nodes
         ),
         nics=tuple(replace(each, host=numbered(each.host)) for each in topology.nics),
         bridges=tuple(replace(each, host=numbered(each.host)) for each in topology.bridges),

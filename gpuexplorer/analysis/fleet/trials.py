@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gpuexplorer.analysis.collectives.jobs import members
 from gpuexplorer.analysis.diagnosis import Diagnosis, Finding, Severity
 from gpuexplorer.analysis.diagnosis.network import HEALTHY
-from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.ends import ALL, gpu_index
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Measurement, Origin, Status
@@ -84,7 +83,7 @@ def trials_of(snapshot: Snapshot, diagnosis: Diagnosis, file: str) -> list[Trial
 
 def _is_failure(cell: Measurement) -> bool:
     """A run of our own says which rank was lost, or that the cause was none of the hardware's."""
-    excused = cell.lost_ranks or (cell.cause and (cell.cause.is_environmental or cell.cause is Cause.JOB_ENDED))
+    excused = cell.lost_ranks or (cell.cause and cell.cause.is_environmental)
     return cell.status in _BROKEN and (cell.origin is Origin.IMPORTED or not excused)
 
 

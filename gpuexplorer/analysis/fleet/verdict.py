@@ -208,7 +208,12 @@ def _undecided(between: Sequence[Graded], nodes: Sequence[FleetNode], evidence: 
         yield Unchecked(f"{test}, in {counted(len(own), 'run')}", own[0].trial.note)
     said = {own[0].trial.note for own in unknown.values()}
     in_doubt = {node.name: node.undecided for node in nodes if node.verdict == "unknown"}
-    gaps = ((gap.what, (name, gap)) for name, own in in_doubt.items() for gap in own if gap.what not in unknown and gap.why not in said)
+    gaps = (
+        (gap.what, (name, gap))
+        for name, own in in_doubt.items()
+        for gap in own
+        if gap.what not in unknown and gap.why not in said
+    )
     for what, alike in sorted(group_values(gaps).items(), key=lambda each: -len(each[1]))[:_MOST_GAPS]:
         if what != _NOT_CLEARED:
             yield Unchecked(f"{listed(dict.fromkeys(name for name, _ in alike))}: {what}", alike[0][1].why)

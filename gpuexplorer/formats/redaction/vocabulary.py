@@ -97,7 +97,6 @@ _CAUSE_SENTENCES = {
     Cause.DEVICE_BUSY: "The device is busy or unavailable.",
     Cause.OUT_OF_GPU_MEMORY: "It ran out of memory.",
     Cause.OUT_OF_HOST_MEMORY: "It ran out of host memory.",
-    Cause.JOB_ENDED: "The job was ended from outside, as by scancel or at its time limit.",
     Cause.SOFTWARE: "Internal error, or a package that is missing.",
     Cause.MULTICAST: "NVLS failed.",
     Cause.PROCESS_LOST: "A process died or hung.",
