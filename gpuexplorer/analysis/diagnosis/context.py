@@ -19,9 +19,9 @@ from gpuexplorer.core.parts import Bridge, BridgeKind, Gpu, Link, LinkKind, Numa
 from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.formats.graph_merging import filled
-from gpuexplorer.routing.completion import as_built, completed
+from gpuexplorer.routing.completion import completed
 from gpuexplorer.routing.inferred_nvlinks import states_nvlinks
-from gpuexplorer.routing.routes import Paths
+from gpuexplorer.routing.routes import paths_as_built
 
 _BUS_ID = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
@@ -56,7 +56,7 @@ class Context:
             link.kind is LinkKind.PCIE and not link.inferred for link in self.stated.links
         )
         self.in_vm = any(gpu.is_guest for gpu in self.gpus.values())
-        self.routing = Paths(as_built(self.topology))
+        self.routing = paths_as_built(self.topology)
         self.beneath: dict[str, list[str]] = defaultdict(list)  # the GPUs whose host copies pass each part
         for gpu in self.gpus:
             for hop in self.routing.climb(gpu):

@@ -88,7 +88,7 @@ def usual_and_limit(figures_gbps: Sequence[float], most: float) -> tuple[float, 
 def _apart(squares: Logs, freedom: Logs, least_step: float) -> Logs:
     """How far two groups must be apart, given their squared deviations. A few figures say little of their scatter."""
     sigma = np.sqrt((squares + _PRIOR_WEIGHT * (least_step / _PRIOR_SIGMAS) ** 2) / (freedom + _PRIOR_WEIGHT))
-    return np.maximum(least_step, _SIGMAS * sigma)
+    return np.asarray(np.maximum(least_step, _SIGMAS * sigma))
 
 
 def _above_a_gap(logs: Logs, fewest: int, least_step: float) -> int:
