@@ -102,5 +102,6 @@ class ScreenPlan:
 def _partners(gpus: Sequence[Gpu], count: int) -> Iterator[Pair]:
     """Rounds from all over a round robin, so that the GPUs of one tray have their partners in many others."""
     count += len(gpus) % 2  # for the one that sits a round out
-    for pairs in islice(pair_rounds(gpus), 0, count * (step := max((len(gpus) - 1) // count, 1)), step):
+    step = max(len(gpus) // (2 * count), 1)  # a partner moves on by two places with each round
+    for pairs in islice(pair_rounds(gpus), 0, count * step, step):
         yield from pairs

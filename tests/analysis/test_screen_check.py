@@ -111,6 +111,11 @@ def test_a_rack_that_is_slow_throughout_is_bounded_and_says_that_no_partner_is_s
     assert 36 <= sum(cell.round_value is not None for cell in snapshot.measurements) <= 2 * 72
 
 
+def test_a_saved_screen_lets_off_a_gpu_that_works_with_one_partner(healthy):
+    faulty = set(sorted(partners(healthy, "gpu5"))[:3])
+    assert blamed(gx.diagnose(gx.connect(RACK, faults=[f"p2p-corrupt:{gpu}" for gpu in faulty]).run(preset="screen"))) == faulty
+
+
 def test_a_screen_that_was_cut_short_does_not_pass(healthy):
     last = replace(healthy.measurements[-1], status=Status.CANCELLED, value=None, reason="Stopped.")
     assert gx.diagnose(replace(healthy, measurements=(*healthy.measurements[:-1], last))).verdict == "unknown"

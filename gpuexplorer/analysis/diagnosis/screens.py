@@ -14,6 +14,7 @@ from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Measurement, Status
 from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.units import counted, listed
+from gpuexplorer.routing.hardware import find_gpu_spec
 
 _HALVED = 0.5
 _OF_EITHER_END = ("nvlink-slow", "pcie-slow", "copy-type-slow", "p2p-corrupt", "p2p-hang", "measurement-failed")
@@ -71,6 +72,12 @@ def with_doubts(context: Context, findings: Sequence[Finding]) -> Iterator[Findi
 def screen_gaps(context: Context) -> Iterator[Unchecked]:
     if not context.gpus and any(probe.ends is Ends.HOST_AND_GPU for probe in context.probes.values()):
         yield Unchecked("GPUs", "None was found. To screen hosts that have none, give `--machine host`.")
+    elif not context.gpus and len({rank.host for rank in context.stated.ranks}) == 1:
+        yield Unchecked("Messages between nodes", "All ranks are on one host. Give a launcher that spreads them.")
+    refused = [cell for cell in context.peer_cells if cell.status is Status.UNSUPPORTED and _may_have_access(context, cell)]
+    measured = {(cell.src, cell.dst) for cell in context.peer_cells if cell.value is not None}
+    if missing := [cell for cell in refused if (cell.src, cell.dst) not in measured]:
+        yield Unchecked(f"Copies between {listed(in_order(cell.src for cell in missing))}", missing[0].reason or "")
     slowed = Counter(cell.probe for cell in context.peer_cells if _was_halved_in_its_round(cell))
     for probe, count in slowed.items():
         if count * 2 > sum(cell.probe == probe and cell.value is not None for cell in context.peer_cells):
@@ -79,6 +86,11 @@ def screen_gaps(context: Context) -> Iterator[Unchecked]:
                 "they share a part that the topology does not show: run all_pairs_write_sm."
             )
             yield Unchecked("Copies that run at once", why)
+
+
+def _may_have_access(context: Context, cell: Measurement) -> bool:
+    src, dst = context.gpus[cell.src], context.gpus[cell.dst]
+    return not (src.unusable or dst.unusable) and context.stated.can_access(src.index, dst.index) is not False
 
 
 def _was_halved_in_its_round(cell: Measurement) -> bool:
@@ -106,6 +118,26 @@ def rank_gaps(context: Context) -> Iterator[Unchecked]:
     if hosts := in_order(sharing):
         why = "Some ranks share one, so a GPU may be missing. Start one rank for each GPU."
         yield Unchecked(f"The number of GPUs of {listed(hosts)}", why)
+    if cut_off := _trays_without_peers(context):
+        why = (
+            "Their GPUs reach no other host's. If they are in one rack with the others, check nvidia-imex and its "
+            f"channel; if not, check them alone. {next(iter(cut_off.values())) or ''}"
+        )
+        yield Unchecked(f"The NVLinks from {listed(in_order(cut_off))} to other hosts", why.strip())
+
+
+def _trays_without_peers(context: Context) -> dict[str, str | None]:
+    """Superchips have their NVSwitches outside the host, to reach other hosts. Each comes with the driver's reason."""
+    if not context.stated.ranks:
+        return {}
+    trays = {
+        gpu.index: gpu.host or ""
+        for gpu in context.gpus.values()
+        if context.routing.fabric_port(gpu.id) and (spec := find_gpu_spec(gpu.name)) and spec.c2c_links
+    }
+    outward = (each for each in context.stated.peerings if each.src in trays and trays.get(each.dst) != trays[each.src])
+    by_tray = group_values((trays[each.src], each) for each in outward)
+    return {tray: found[0].reason for tray, found in by_tray.items() if not any(each.access for each in found)}
 
 
 def with_hosts(context: Context, findings: Iterable[Finding]) -> Iterator[Finding]:

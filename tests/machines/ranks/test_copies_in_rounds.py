@@ -142,6 +142,26 @@ def test_ranks_that_share_gpus_everywhere_do_not_pass():
     assert with_ranks(0, 1, 0, 1, 4, 5, 4, 5).verdict == "unknown"
 
 
+def test_peer_copies_that_the_launcher_prevents_rule_out_a_pass(opened):
+    connection, drivers = opened("one node")
+    for fake in drivers:
+        fake.errors["cuIpcOpenMemHandle"] = "INVALID_DEVICE"
+    with connection:
+        snapshot = connection.run("device_to_device_memcpy_read_sm", preset="screen", **SMALL)
+    assert {status for _, status in not_ok(snapshot)} == {"unsupported"}
+    assert any("IPC needs peer access" in each.why for each in gx.diagnose(snapshot).undecided)
+
+
+def test_a_tray_that_reaches_no_other_rules_out_a_pass():
+    snapshot = gx.connect("gb200-nvl72").run(preset="screen")
+    rack = snapshot.topology
+    ranks = tuple(Rank(gpu.index, gpu.host, gpu.index) for gpu in rack.gpus)
+    peerings = tuple(replace(each, access=(each.src < 4) == (each.dst < 4)) for each in rack.peerings)
+    assert gx.diagnose(replace(snapshot, topology=replace(rack, ranks=ranks))).verdict == "pass"
+    diagnosis = gx.diagnose(replace(snapshot, topology=replace(rack, ranks=ranks, peerings=peerings)))
+    assert [each.what for each in diagnosis.undecided] == ["The NVLinks from host0 to other hosts"]
+
+
 @pytest.mark.slow
 def test_ranks_without_gpus_are_checked_only_on_request():
     with gx.connect("host", ranks=2) as machine:
