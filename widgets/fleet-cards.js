@@ -62,7 +62,7 @@ function partners(store, node) {
     return nodeLink(store, fleet.nodesOf(run), `${LOOKS[looks.get(run)].mark} ${others.length > 1 ? counted(others.length, "other") : fleet.names[others[0]]}`);
   };
   const tally = `${bad.length ? bad.length.toLocaleString("en") : "None"} of ${runs.length.toLocaleString("en")} slow or failed`;
-  return runs.length > 0 && fact("Pairs", tally, shortList(h("div.node-links"), bad, link));
+  return runs.length > 0 && fact(fleet.jobs.length ? "With others" : "Pairs", tally, shortList(h("div.node-links"), bad, link));
 }
 
 export function nodeCard(store, at) {
@@ -83,9 +83,9 @@ export function nodeCard(store, at) {
 
 /** While nothing is selected: the nodes with the most bad pairs. */
 export function overviewCard(store) {
-  const { names, badRuns, allRuns } = store.fleet;
-  const worst = [...names.keys()].filter((node) => badRuns[node]).sort((a, b) => badRuns[b] / allRuns[b] - badRuns[a] / allRuns[a] || badRuns[b] - badRuns[a]).slice(0, FIRST_SHOWN);
-  const row = (node) => h("tr", {}, h("th", { scope: "row" }, nodeLink(store, [node])), h("td.number", {}, `${badRuns[node]} of ${allRuns[node]}`), h("td", {}, chip(VERDICTS[store.fleet.nodes[node].verdict], store.scene.palette.verdicts)));
+  const { nodes, badRuns, allRuns } = store.fleet;
+  const worst = [...nodes.keys()].filter((node) => badRuns[node]).sort((a, b) => badRuns[b] / allRuns[b] - badRuns[a] / allRuns[a] || nodes[a].verdict - nodes[b].verdict).slice(0, FIRST_SHOWN);
+  const row = (node) => h("tr", {}, h("th", { scope: "row" }, nodeLink(store, [node])), h("td.number", {}, `${badRuns[node]} of ${allRuns[node]}`), h("td", {}, chip(VERDICTS[nodes[node].verdict], store.scene.palette.verdicts)));
   return h("div.fleet-card", { "data-card": "overview" },
     h("p.muted", {}, "Click a cell for a pair's figures and files, or a name for the node's own findings."),
     worst.length ? h("div.figures", {}, table(["Nodes with the most bad pairs", "Slow or failed", "Verdict"], worst.map(row))) : h("p", {}, "No pair is slow or failed."));

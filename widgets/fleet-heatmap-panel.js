@@ -12,7 +12,7 @@ const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowR
 const CLOSEST_SPAN = 16;
 const HEIGHT_PX = 620;
 
-function legend({ fleet, scene: { palette } }, { block }, topGbps) {
+function legend({ fleet, cause, scene: { palette } }, { block }, topGbps) {
   const key = (colour, mark, words) => {
     const node = fill(swatch(colour), mark);
     node.style.color = mark && inkOn(colour);
@@ -23,6 +23,7 @@ function legend({ fleet, scene: { palette } }, { block }, topGbps) {
   return [
     h("span", {}, "0", ramp, topGbps ? `${figure(topGbps)} GB/s` : "100% of usual"),
     key(palette.looks.failed[0], "✕", "failed"), key(palette.rates[1], "▼", "slow"), key(palette.rates.at(-1), "?", "undecided"), key("var(--gx-empty)", "", "not measured"),
+    cause?.pairs.size > 0 && h("span", {}, "Faded pairs are not of the open finding."),
     fleet.groupEnds.length > 0 && h("span", {}, "Lines separate the groups."),
     h("span", {}, block > 1 ? `A cell is the worst of ${block} × ${block} nodes; click to zoom in.` : "The diagonal is each node's own verdict."),
   ];

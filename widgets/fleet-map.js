@@ -64,7 +64,7 @@ function drawCell(fleet, { run, test, lit }, x, y, size, topGbps, palette) {
   const colour = look === FAILED ? palette.looks.failed[0] : level === null ? palette.looks["off scale"][0] : colourAt(palette.rates, level);
   const text = size >= FIGURE_PX && level !== null && (topGbps ? figure(gbps) : percent(share));
   const [middle, both] = [size / 2, text && LOOKS[look].mark];
-  return svg("g", { "data-look": LOOKS[look].name, opacity: lit ? 1 : 0.22 },
+  return svg("g", { "data-look": LOOKS[look].name, opacity: lit ? 1 : 0.35 },
     svg("rect", { x, y, width: size - 1, height: size - 1, fill: colour }),
     mark(look, x + middle - 0.5, y + (both ? 0.25 * size : middle - 0.5), both ? 6 : Math.min(0.5 * size, 11), inkOn(colour)),
     text && svg("text", { x: x + middle - 0.5, y: y + (both ? 0.64 * size : middle), fill: inkOn(colour), "font-size": Math.min(size / 3, 13), class: "gx-fleet-figure" }, text));
@@ -101,7 +101,9 @@ function drawGroupLines(fleet, { row, column, span, left, top, block, count, cel
 export function drawMap(fleet, layout, cells, topGbps, palette) {
   const { left, top, count, cell, width, height } = layout;
   const drawn = [...cells].map(([key, each]) => drawCell(fleet, each, left + (key % count) * cell, top + Math.floor(key / count) * cell, cell, topGbps, palette));
+  const lines = Array.from({ length: count }, (_, at) => `M${left} ${top + at * cell - 0.5}h${count * cell}M${left + at * cell - 0.5} ${top}v${count * cell}`);
   return svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, "aria-hidden": true },
     svg("rect", { class: "gx-fleet-ground", x: left, y: top, width: count * cell - 1, height: count * cell - 1 }),
+    svg("path", { class: "gx-fleet-grid", d: lines.join("") }),
     svg("g", {}, drawn), svg("g", {}, drawLabels(fleet, layout, palette)), drawGroupLines(fleet, layout));
 }

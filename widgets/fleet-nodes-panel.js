@@ -24,7 +24,9 @@ export function mount(element, { store, signal }) {
   const words = nodes.map((node, at) => [node.name, reasons[at], ...facts.map(([, values]) => values[at]), ...node.findings.map((each) => texts[each].code)].join("\n").toLowerCase());
   const medians = figures.tests.some((test) => fleet.tests[test].nodes > 1);
 
-  const open = mountTable(element, store, {
+  mountTable(element, store, {
+    tab: "fleet-nodes",
+    rowOf: (selected) => (selected.length === 1 ? selected[0] : undefined),
     count: nodes.length,
     noun: "Node",
     hint: "Filter by name, finding or state",
@@ -38,16 +40,8 @@ export function mount(element, { store, signal }) {
     matcher: (word) => (at) => words[at].includes(word),
   }, [
     ...(reasons.some(Boolean) ? [textColumn("Why", reasons, ".why")] : []),
-    ...(fleet.runCount ? [{ title: "Bad pairs", kind: ".number", key: badShare, cell: (at) => allRuns[at] && `${badRuns[at]} of ${allRuns[at]}` }] : []),
+    ...(fleet.runCount ? [{ title: fleet.jobs.length ? "Bad runs" : "Bad pairs", kind: ".number", key: badShare, cell: (at) => allRuns[at] && `${badRuns[at]} of ${allRuns[at]}` }] : []),
     ...figureColumns(fleet, figures),
     ...facts.filter(differs).map(([key, values]) => factColumn(key, values)),
-  ]);
-
-  // With no heatmap there is no card beside it, so a link to a node opens its row.
-  const hasCard = store.scene.panels.some(({ places }) => places.includes("card"));
-  store.on("reveal", () => {
-    if (hasCard || store.selected.length !== 1) return;
-    store.change({ tab: "fleet-nodes" });
-    open(store.selected[0]);
-  }, signal);
+  ], signal);
 }

@@ -4,11 +4,13 @@ import { pairCard } from "./fleet-cards.js";
 import { FIGURES_KEY, figureColumns, mountTable, placesOf } from "./fleet-table.js";
 import { counted } from "./words.js";
 
-function build(element, store) {
+function build(element, store, signal) {
   const { fleet } = store;
   const { names, pairFigures: figures } = fleet;
   const place = placesOf(names);
   mountTable(element, store, {
+    tab: "fleet-pairs",
+    rowOf: (selected) => (selected.length > 1 ? fleet.runOf(selected) : undefined),
     count: fleet.runCount,
     noun: "Nodes",
     hint: "Filter by one name or two",
@@ -26,11 +28,11 @@ function build(element, store) {
       const matches = names.map((name) => name.toLowerCase().includes(word));
       return (at) => fleet.nodesOf(at).some((node) => matches[node]);
     },
-  }, figureColumns(fleet, figures));
+  }, figureColumns(fleet, figures), signal);
 }
 
 export function mount(element, { store, signal }) {
-  const buildOnce = () => element.firstChild || build(element, store);
-  store.on("view", () => store.view.tab === "fleet-pairs" && buildOnce(), signal);
+  const buildOnce = () => element.firstChild || build(element, store, signal);
+  store.on("view", () => (store.view.tab === "fleet-pairs" || !store.fleet.first.length) && buildOnce(), signal);
   addEventListener("beforeprint", buildOnce, { signal });
 }

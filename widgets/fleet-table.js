@@ -26,9 +26,9 @@ export const figureColumns = (fleet, figures) => figures.tests.map((test) => ({
 
 /**
  * Rows go by position. `rows` has their `count`, `noun`, `caption`, and for a row its `verdict`, `rank` within that
- * verdict, `label`, `nodes` and `card`; `matcher(word)` returns a test of a row. Returns a function that opens a row.
+ * verdict, `label`, `nodes` and `card`; `matcher(word)` returns a test of a row. `rowOf(nodes)` finds one, in the `tab`.
  */
-export function mountTable(element, store, rows, otherColumns) {
+export function mountTable(element, store, rows, otherColumns, signal) {
   const columns = [
     { title: "Verdict", kind: "", key: (at) => 10 * rows.verdict(at) + Math.min(rows.rank(at), 9), cell: (at) => chip(VERDICTS[rows.verdict(at)], store.scene.palette.verdicts) },
     { title: rows.noun, kind: ".name", key: rows.nameKey, cell: (at) => h("button.link.unfolds", { type: "button", "aria-expanded": at === opened }, rows.label(at)) },
@@ -85,10 +85,15 @@ export function mountTable(element, store, rows, otherColumns) {
     h("div.fleet-scroller", {}, h("table.table.fleet-table", {}, h("thead", {}, h("tr", {}, headings)), body)));
   sort(columns[0], 1);
 
-  return (at) => {
+  // With no heatmap there is no card beside it, so a link opens its row.
+  const hasCard = store.scene.panels.some(({ places }) => places.includes("card"));
+  store.on("reveal", () => {
+    const at = hasCard || !store.revealed ? undefined : rows.rowOf(store.selected);
+    if (at === undefined) return;
+    store.change({ tab: rows.tab });
     if (!shown.includes(at)) [search.value, verdicts.value, shown] = ["", "", sorted];
     [opened, page] = [at, Math.floor(shown.indexOf(at) / PAGE_ROWS)];
     draw();
     body.querySelector(".gx-current").scrollIntoView({ block: "center" });
-  };
+  }, signal);
 }

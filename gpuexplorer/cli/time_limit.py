@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,18 +15,17 @@ from gpuexplorer.core.errors import ExplorerError
 
 T = TypeVar("T")
 
-# The age of the process would be wrong after a script's `exec`.
-_START_UP_S = time.monotonic() - FIRST_IMPORT_S
+# The age of the process would be wrong after a script's `exec`, or in a program that calls `main` later. So the
+# start-up is taken from the imports, of which about half are done by now.
+_START_UP_S = 2 * (time.monotonic() - FIRST_IMPORT_S)
 _UNITS_S = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _LONGEST_S = 7 * 24 * 3600
-_JUDGING_SHARE, _LEAST_JUDGING_S, _MOST_JUDGING_S = (
-    0.15,
-    2.0,
-    15.0,
-)  # of the limit, kept for the verdict and for closing
-_EXITING_S = 0.6  # for Python's own start, the last report and the exit
+_JUDGING_SHARE = 0.15  # of the limit, kept for the verdict and for closing
+_LEAST_JUDGING_S, _MOST_JUDGING_S = 2.0, 15.0
+_LEAST_EXITING_S = 1.0  # for Python's own start, the last report and the exit
 _LAST_REPORT_S = 3.0  # a limit shorter than the imports is overrun, so that there is still a report
 _TERMINATE_WAIT_S = 0.1
+_BRIEF_TURN_S = 1e-4
 
 
 class TimeRanOutError(Exception):
@@ -50,7 +50,7 @@ class TimeLimit:
         self.ran_out = False  # while there was work to stop
         end_s = time.monotonic() - _START_UP_S + limit_s
         judging_s = min(max(_JUDGING_SHARE * limit_s, _LEAST_JUDGING_S), _MOST_JUDGING_S, limit_s / 2)
-        self._exit_s = end_s - min(_EXITING_S, judging_s)
+        self._exit_s = end_s - max(judging_s / 3, min(_LEAST_EXITING_S, judging_s / 2))
         self._stop_s = end_s - judging_s
         self._abandon_s = self._stop_s + (self._exit_s - self._stop_s) / 4
         self._abandoned = False
@@ -105,6 +105,7 @@ def _in_thread(work: Callable[[], T]) -> "Future[T]":
 
 
 def _exit(last_report: Callable[[], int]) -> NoReturn:
+    sys.setswitchinterval(_BRIEF_TURN_S)  # busy threads would otherwise delay every system call by their 5 ms
     status = 2
     try:
         status = _in_thread(last_report).result(_LAST_REPORT_S)

@@ -35,7 +35,7 @@ def report(snapshot: Snapshot | Fleet, path: str | os.PathLike[str], *, redact: 
 
 def _fleet_html(fleet: Fleet) -> str:
     view = packed_view(fleet, modules=frontend.module_sources())
-    return _page("fleet_report.html", fleet_title(fleet), summary(fleet), view)
+    return _page("fleet_report.html", fleet_title(fleet), summary(fleet), view, nodes=fleet.nodes)
 
 
 def report_html(snapshot: Snapshot, *, redact: bool = False) -> str:

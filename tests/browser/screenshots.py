@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gpuexplorer as gx
 from tools.browser_harness import ROOT, Notebook, click_cell, filled_plot, launched, serve
+from tools.fleets import NETWORK, all_pairs, bad_nodes, node_names, split, write_logs
 
 IMAGES = ROOT / "docs" / "images"
 
@@ -18,6 +19,12 @@ def capture(page, name):
     page.screenshot(path=IMAGES / name, clip=top | {"height": last["y"] + last["height"] - top["y"]})
 
 
+def made_up_split(folder):
+    names = node_names(14)
+    write_logs(folder, all_pairs(names), split(names[::2], names[1::2], share=0.55), bad_nodes("node05", share=0.2))
+    return gx.fleet(write_logs(folder, [("node02", "node08")], lambda _: None), network=NETWORK)
+
+
 def main():
     faulty = gx.connect("dgx-h100", faults=["nvlink-down:gpu4:6", "pcie-width:gpu1:4"]).run()
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder), "jupyterlab") as server, launched() as browser:
@@ -26,6 +33,10 @@ def main():
         page.goto(report.as_uri())
         filled_plot(page, 56)
         capture(page, "report.png")
+        gx.report(made_up_split(Path(folder) / "logs"), report)
+        page.goto(report.as_uri())
+        page.locator("g[data-look=failed]").first.click(force=True)
+        capture(page, "fleet.png")
         for name, theme, gpus, cell in (("dgx1-v100", "Light", 8, (0, 3)), ("gb200-nvl72", "Dark", 72, (10, 41))):
             faults = ["nvlink-down:gpu41:9"] if gpus == 72 else []
             book = Notebook(

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 import gpuexplorer as gx
 from tools.browser_harness import button, menu, tab
 from tools.fleet_results import made_up_fleet
-from tools.fleets import NETWORK, all_pairs, node_names, node_snapshot, rounds, split, write_logs
+from tools.fleets import NETWORK, all_pairs, bad_nodes, node_names, node_snapshot, rounds, split, write_logs
 
 pytestmark = pytest.mark.browser
 
@@ -16,7 +16,7 @@ def show(page, tmp_path):
     def opened(fleet):
         gx.report(fleet, path := tmp_path / "fleet.html")
         page.goto(path.as_uri())
-        page.locator(".gx-fleet-table").wait_for()
+        page.locator(".gx-fleet-table").first.wait_for()
 
     yield opened
     expect(page.locator(".gx-alert")).to_be_empty()
@@ -63,6 +63,17 @@ def test_the_table_sorts_filters_and_opens_a_node(page, show):
     expect(shown).to_have_text(["node03"])
     shown.click()
     expect(page.locator(".gx-opened [data-code=nvlink-down]")).to_contain_text("nvidia-smi nvlink --status")
+
+
+def test_with_no_heatmap_a_link_opens_its_row(page, show, tmp_path):
+    show(
+        gx.fleet(write_logs(tmp_path / "logs", rounds(node_names(16), 4, size=4), bad_nodes("node05")), network=NETWORK)
+    )
+    page.locator(".gx-finding-head").click()
+    button(page, "node05").first.click()
+    button(page, "▼ 3 others").first.click()
+    expect(page.locator("[data-panel=fleet-pairs] .gx-opened")).to_be_visible()
+    expect(page.locator("[data-panel=fleet-pairs] .gx-opened")).to_contain_text("_node05_")
 
 
 def test_the_dashboard_and_python_share_the_selection(page, notebook, in_chromium, tmp_path):
