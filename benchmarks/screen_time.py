@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gpuexplorer as gx
 from gpuexplorer.core.experiment import Sample
+from gpuexplorer.machines.cuda.conditions import SETTLE_S
 from gpuexplorer.machines.ranks.job_topology import LocalTopology, join
 from gpuexplorer.probes.lookup import find_probes
 from gpuexplorer.probes.options import RunOptions
@@ -68,12 +69,14 @@ def gpu_costs_s(jobs, gpu_count):
         )
         for (probe, size_bytes), rounds in shapes.items():
             name = LINK_PROBE if "multicast" in probe else probe  # which one GPU cannot do
+            time.sleep(SETTLE_S)  # or each rank would wait for the other's load on their one GPU to fade
             run = machine.start(name, size_bytes=size_bytes, loops=8 if "local" in probe else 4)
             snapshot = run.result()
             assert all(cell.status == "ok" for cell in snapshot.measurements), snapshot.measurements
             round_s = snapshot.sources[0].duration_s / run.experiment_count
             costs[f"{rounds} x {round_s * 1e3:.0f} ms, {probe}"] = rounds * round_s
             print(f"{name} on two ranks: estimated {run.estimated_s:.2f} s, took {snapshot.sources[0].duration_s:.2f}")
+        time.sleep(SETTLE_S)
         costs["one all-reduce on two ranks"] = timed(lambda: machine.run("nccl_all_reduce_busbw", size_bytes=64 << 20))[
             1
         ]

@@ -39,7 +39,11 @@ _ALL_REDUCE_BYTES = 64 * MIB  # one of `quick`'s sizes: enough to show a hang, w
 class NoGpuError(ExplorerError):
     def __init__(self, connection: Connection) -> None:
         self.reason = connection.no_gpu_reason or "This machine has no GPU."
-        instead = "--machine host to check only the network" if len(connection.topology.ranks) > 1 else "a model with --machine"
+        instead = (
+            "--machine host to check only the network"
+            if len(connection.topology.ranks) > 1
+            else "a model with --machine"
+        )
         super().__init__(f"{self.reason} So there is nothing to measure: give files, or {instead}.")
 
 

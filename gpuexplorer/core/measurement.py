@@ -1,7 +1,8 @@
 """One figure of a heatmap, before and after it is measured."""
 
+import math
 from enum import StrEnum
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Literal
 
 from gpuexplorer.core.causes import Cause
@@ -75,6 +76,8 @@ class Measurement(Cell, frozen=True, kw_only=True):
     round_value: float | None = None  # its figure in a round, if it was then measured again alone
 
     def __post_init__(self) -> None:
+        if self.value is not None and self.status == "ok":  # the usual case, without the cost of an enum's lookup
+            return
         if (self.status is Status.OK) != (self.value is not None):
             raise ValueError("a measurement has a value exactly when its status is ok")
         if self.status is not Status.OK and not self.reason:
@@ -85,4 +88,4 @@ class Measurement(Cell, frozen=True, kw_only=True):
         """The samples' standard deviation over their mean, or None with fewer than two."""
         if len(self.samples) < 2 or not (mean := fmean(self.samples)):
             return None
-        return stdev(self.samples) / mean
+        return math.sqrt(sum((each - mean) ** 2 for each in self.samples) / (len(self.samples) - 1)) / mean

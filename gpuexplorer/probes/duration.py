@@ -18,15 +18,15 @@ from gpuexplorer.routing.completion import completed
 from gpuexplorer.routing.hardware import memory_peak_gbps
 from gpuexplorer.routing.routes import Paths
 
-# Rough costs. benchmarks/screen.py --gpu sets the estimate beside the clock.
+# Rough costs, fitted on one H100. `python -m benchmarks.screen --gpu` sets the estimate beside the clock.
 _SHARE_OF_CEILING = 0.8
 _UNKNOWN_LINK_GBPS, _UNKNOWN_MEMORY_GBPS = 25.0, 1000.0
-_HOST_FILL_GBPS = 30.0  # filling or checking host memory
+_HOST_FILL_GBPS = 20.0  # filling or checking host memory
 _MESSAGE_FILL_GBPS = 1.0  # the same for a message, by one thread
-_EXPERIMENT_S, _RANKS_EXPERIMENT_S, _TRANSFER_S, _SAMPLE_S = 0.002, 0.015, 0.002, 0.0005
+_EXPERIMENT_S, _RANKS_EXPERIMENT_S, _TRANSFER_S, _SAMPLE_S = 0.002, 0.01, 0.002, 0.0005
 _MESSAGE_SAMPLE_S, _FULL_MESSAGE_SAMPLE_S = 0.004, 0.05
 _LOAD_S = 1e-6
-_CONTEXT_S, _NCCL_START_S = 0.4, 3.0
+_RUN_S, _CONTEXT_S, _NCCL_START_S = 0.1, 0.4, 3.0
 
 
 def estimated_s(jobs: Sequence[Job], topology: Topology, options: RunOptions, *, cold: bool) -> float:
@@ -37,7 +37,7 @@ def estimated_s(jobs: Sequence[Job], topology: Topology, options: RunOptions, *,
     hosts = len({gpu.host for gpu in topology.gpus})
     contexts = min(hosts, 1) if topology.ranks or hosts > 1 else len(options.gpus or topology.gpus)
     uses_nccl = any(isinstance(each, CollectiveCall) for each in experiments)
-    return total_s + _CONTEXT_S * contexts * (cold and bool(experiments)) + _NCCL_START_S * uses_nccl
+    return _RUN_S + total_s + _CONTEXT_S * contexts * (cold and bool(experiments)) + _NCCL_START_S * uses_nccl
 
 
 def _distinct(experiments: Sequence[Experiment]) -> list[Experiment]:

@@ -102,6 +102,7 @@ class ScreenPlan:
 def _partners(gpus: Sequence[Gpu], count: int) -> Iterator[Pair]:
     """Rounds from all over a round robin, so that the GPUs of one tray have their partners in many others."""
     count += len(gpus) % 2  # for the one that sits a round out
-    step = max(len(gpus) // (2 * count), 1)  # a partner moves on by two places with each round
+    # A partner moves on by two places a round. The step is fixed, so that a few partners are among the many.
+    step = max(len(gpus) // (2 * _FABRIC_PARTNERS), 1)
     for pairs in islice(pair_rounds(gpus), 0, count * step, step):
         yield from pairs

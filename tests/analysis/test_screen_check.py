@@ -113,7 +113,10 @@ def test_a_rack_that_is_slow_throughout_is_bounded_and_says_that_no_partner_is_s
 
 def test_a_saved_screen_lets_off_a_gpu_that_works_with_one_partner(healthy):
     faulty = set(sorted(partners(healthy, "gpu5"))[:3])
-    assert blamed(gx.diagnose(gx.connect(RACK, faults=[f"p2p-corrupt:{gpu}" for gpu in faulty]).run(preset="screen"))) == faulty
+    assert (
+        blamed(gx.diagnose(gx.connect(RACK, faults=[f"p2p-corrupt:{gpu}" for gpu in faulty]).run(preset="screen")))
+        == faulty
+    )
 
 
 def test_a_screen_that_was_cut_short_does_not_pass(healthy):

@@ -70,6 +70,8 @@ def test_any_number_of_gpus_all_have_partners(gpus):
     for probe in (LINK_PROBE, "device_to_device_memcpy_read_sm"):
         senders = Counter(src for each in rounds(topology, probe, gpus=gpus) for src, _ in each)
         assert set(senders) == {f"gpu{index}" for index in gpus}
+        links = {pair for each in rounds(topology, LINK_PROBE, gpus=gpus) for pair in each}
+        assert all(links.issuperset(each) for each in rounds(topology, probe, gpus=gpus))
         assert probe != LINK_PROBE or min(senders.values()) >= min(len(gpus) - 1, 4)
 
 

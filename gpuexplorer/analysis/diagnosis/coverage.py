@@ -49,7 +49,8 @@ def gaps(context: Context, judgements: Sequence[Judgement]) -> Iterator[Unchecke
         more = f" {counted(len(damage) - _MOST_GAPS, 'more note')} like it." * (len(damage) > _MOST_GAPS)
         yield Unchecked("Part of the output", f"{' '.join(damage[:_MOST_GAPS])}{more} Give the output of a whole run.")
     cells = context.snapshot.measurements
-    if cancelled := sum(cell.status is Status.CANCELLED for cell in cells):
+    valueless = [cell for cell in cells if cell.value is None]
+    if cancelled := sum(cell.status is Status.CANCELLED for cell in valueless):
         yield Unchecked(
             f"{cancelled:,} of {counted(len(cells), 'cell')}", "The run ended before them. Run it to its end."
         )
@@ -60,7 +61,7 @@ def gaps(context: Context, judgements: Sequence[Judgement]) -> Iterator[Unchecke
     measured = {each.path.gpus for each in judgements if each.path.kind is PathKind.NVLINK}
     skipped = {
         (src.id, dst.id)
-        for cell in (cells if measured else ())
+        for cell in (valueless if measured else ())
         if cell.status is Status.UNSUPPORTED and (src := context.gpu_at(cell.src)) and (dst := context.gpu_at(cell.dst))
         if (src.id, dst.id) not in measured and context.topology.can_access(src.index, dst.index) is None
         if context.routing.over_nvlink(src.id, dst.id) and not (src.unusable or dst.unusable or context.stated.ranks)
@@ -172,7 +173,8 @@ def _peer_checks(context: Context, peers: Sequence[Judgement]) -> Iterator[Cover
 
 
 def _nccl(context: Context) -> Iterator[CoverageItem]:
-    if cells := [cell for cell in context.snapshot.measurements if context.probes[cell.probe].tool is Tool.NCCL_TESTS]:
+    names = {probe.name for probe in context.probes.values() if probe.tool is Tool.NCCL_TESTS}
+    if cells := [cell for cell in context.snapshot.measurements if cell.probe in names]:
         ran = any(cell.status not in (Status.UNSUPPORTED, Status.CANCELLED) for cell in cells)
         yield "Whether NCCL's collectives finish", None if ran else cells[0].reason
 

@@ -74,7 +74,9 @@ def screen_gaps(context: Context) -> Iterator[Unchecked]:
         yield Unchecked("GPUs", "None was found. To screen hosts that have none, give `--machine host`.")
     elif not context.gpus and len({rank.host for rank in context.stated.ranks}) == 1:
         yield Unchecked("Messages between nodes", "All ranks are on one host. Give a launcher that spreads them.")
-    refused = [cell for cell in context.peer_cells if cell.status is Status.UNSUPPORTED and _may_have_access(context, cell)]
+    refused = [
+        cell for cell in context.peer_cells if cell.status is Status.UNSUPPORTED and _may_have_access(context, cell)
+    ]
     measured = {(cell.src, cell.dst) for cell in context.peer_cells if cell.value is not None}
     if missing := [cell for cell in refused if (cell.src, cell.dst) not in measured]:
         yield Unchecked(f"Copies between {listed(in_order(cell.src for cell in missing))}", missing[0].reason or "")
