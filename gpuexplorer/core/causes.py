@@ -13,8 +13,9 @@ class Cause(StrEnum):
     SOFTWARE = "software"  # an internal error, or a missing package
     MULTICAST = "multicast"
     PROCESS_LOST = "process_lost"  # a worker or a rank died or hung
+    JOB_ENDED = "job_ended"  # from outside, as by scancel or at its time limit
 
     @property
     def is_environmental(self) -> bool:
         """Whether the measurement could not run, which is no evidence of a hardware fault."""
-        return self in (Cause.OUT_OF_GPU_MEMORY, Cause.OUT_OF_HOST_MEMORY, Cause.SOFTWARE)
+        return self in (Cause.OUT_OF_GPU_MEMORY, Cause.OUT_OF_HOST_MEMORY, Cause.SOFTWARE, Cause.JOB_ENDED)

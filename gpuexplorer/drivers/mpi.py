@@ -11,7 +11,7 @@ from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.record import Record
 from gpuexplorer.drivers.errors import UnavailableError
 from gpuexplorer.drivers.launch_environment import launched_as
-from gpuexplorer.drivers.mpi_site import INSTALL_MPI, site_library
+from gpuexplorer.drivers.mpi_site import INSTALL_MPI, bundled_mpi_settings, site_library
 
 OVERRIDE = "GPUEXPLORER_CUDA_AWARE_MPI"
 _MPIX_GPU_SUPPORT_CUDA = 0
@@ -30,6 +30,9 @@ def open_mpi() -> Any:
     undecided = "mpi4py.MPI" not in sys.modules and not {"MPI4PY_LIBMPI", "MPI4PY_MPIABI"} & os.environ.keys()
     if undecided and (library := site_library()):
         os.environ["MPI4PY_LIBMPI"] = library
+    elif undecided:
+        for name, value in bundled_mpi_settings().items():
+            os.environ.setdefault(name, value)
     try:
         from mpi4py import MPI
     except ModuleNotFoundError as error:

@@ -38,6 +38,15 @@ def site_library() -> str | None:
     return next((str(library) for library in libraries if library.is_file()), None)
 
 
+def bundled_mpi_settings() -> dict[str, str]:
+    """Defaults for the environment of the extra's MPICH.
+
+    With UCX it sends PMI lines of over 1,024 characters at random. Under srun it then hangs or aborts as it starts.
+    """
+    by_srun = {"SLURM_STEP_ID", "PMI_FD"} <= os.environ.keys() and "MPI_LOCALNRANKS" not in os.environ
+    return {"MPIR_CVAR_CH4_NETMOD": "ofi"} if by_srun and _has_bundled_mpi() else {}
+
+
 def _site_folders() -> list[Path]:
     folders = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if entry]
     if mpiexec := _site_mpiexec():

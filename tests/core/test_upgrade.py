@@ -24,7 +24,8 @@ def as_released(snapshot):
 
 
 def test_every_probe_of_the_catalogue():
-    snapshot = gx.connect("gh200-quad").run(*PROBES, "gpu0>gpu1", gpus=[0, 1])
+    released = [name for name in PROBES if name != "node_pair_bandwidth"]  # which no file has without its fields
+    snapshot = gx.connect("gh200-quad").run(*released, "gpu0>gpu1", gpus=[0, 1])
     upgraded = as_released(snapshot)
     assert upgraded.probes == snapshot.probes
     assert upgraded.measurements == snapshot.measurements

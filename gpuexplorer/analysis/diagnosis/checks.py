@@ -13,7 +13,7 @@ from gpuexplorer.analysis.diagnosis.concurrency import collapse_findings
 from gpuexplorer.analysis.diagnosis.context import Context
 from gpuexplorer.analysis.diagnosis.copy_types import copy_type_findings, multicast_cells, multicast_findings
 from gpuexplorer.analysis.diagnosis.coverage import CoverageItem, coverage, gaps, unmeasured_gpus
-from gpuexplorer.analysis.diagnosis.failures import failure_findings
+from gpuexplorer.analysis.diagnosis.failures import failure_findings, failure_gaps
 from gpuexplorer.analysis.diagnosis.findings import Finding, Rate, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.health import health_findings, health_gaps
 from gpuexplorer.analysis.diagnosis.inventory import board_findings, nic_findings, shortfalls
@@ -95,6 +95,7 @@ def check_run(
     items += [item for reference in alike for item in reference.coverage]
     doubts = [gap for each in libraries for gap in each.gaps]
     all_gaps = [
+        *failure_gaps(context),
         *gaps(context, judgements),
         *health_gaps(context),
         *xid_gaps(context),

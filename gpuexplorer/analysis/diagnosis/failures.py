@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpuexplorer.analysis.diagnosis.attribution import by_faulty_gpu
 from gpuexplorer.analysis.diagnosis.context import Context
-from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
+from gpuexplorer.analysis.diagnosis.findings import Finding, Severity, Unchecked
 from gpuexplorer.analysis.phrases import cell_name, in_order
 from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.conditions import Conditions
@@ -39,7 +39,11 @@ _EXPLAINED_BY = {
 
 def failure_findings(context: Context) -> Iterator[Finding]:
     by_code: dict[str, list[Measurement]] = defaultdict(list)
-    failed = [cell for cell in context.snapshot.measurements if cell.status in (Status.FAILED, Status.CORRUPT)]
+    failed = [
+        cell
+        for cell in context.snapshot.measurements
+        if cell.value is None and cell.status in (Status.FAILED, Status.CORRUPT) and cell.cause is not Cause.JOB_ENDED
+    ]
     if cells := [cell for cell in failed if cell.cause is Cause.OUT_OF_HOST_MEMORY]:  # which is no GPU's fault
         title = "Measurements ran out of host memory"
         yield context.finding("measurement-failed", Severity.WARN, [], title, _evidence(cells), cells=cells)
@@ -73,6 +77,12 @@ def failure_findings(context: Context) -> Iterator[Finding]:
         yield context.finding(
             "gpu-unusable", severity, ids, f"Nothing can run on {listed(ids)}", [gpus[0].unusable or ""]
         )
+
+
+def failure_gaps(context: Context) -> Iterator[Unchecked]:
+    """A job that was cancelled shows no fault."""
+    if ended := next((cell for cell in context.snapshot.measurements if cell.cause is Cause.JOB_ENDED), None):
+        yield Unchecked("The end of the run", ended.reason or "")
 
 
 def _lost_ranks(context: Context, cells: Sequence[Measurement]) -> Finding:
@@ -136,7 +146,7 @@ def _by_faulty_gpu(
     if all(context.probes[cell.probe].tool is Tool.PERFTEST for cell in cells):  # whose ends are no GPUs
         yield (), list(cells)
         return
-    if not (groups := by_faulty_gpu(plain, context.gpus_of, len(context.gpus))):
+    if not (groups := by_faulty_gpu(plain, context.suspects_of, len(context.gpus))):
         yield in_order(gpu for cell in cells for gpu in context.gpus_of(cell)), list(cells)
         return
     groups[0][1].extend([*shared, *(cell for cell in plain if not context.gpus_of(cell))])

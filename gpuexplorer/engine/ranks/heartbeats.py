@@ -104,20 +104,20 @@ class HeartbeatLog:
             self._received_s[heartbeat.rank, heartbeat.state] = self._clock()
             self.hosts[heartbeat.rank] = heartbeat.host
 
-    def suspects(self, count: int) -> str:
+    def suspects(self, count: int) -> list[int]:
         """Ranks that are stopped or unreachable; failing that, those for which the others wait."""
         for state in (State.ALIVE, State.WAITING):
             silent = [rank for rank in range(count) if not self._is_recent(rank, state)]
             if 0 < len(silent) < count:
-                return self._names(silent)
-        return self._names(list(range(count))) or "The ranks"
+                return silent
+        return list(range(count))
 
     def _is_recent(self, rank: int, state: State) -> bool:
         return (rank, state) in self._received_s and self._clock() - self._received_s[rank, state] <= _RECENT_S
 
-    def _names(self, ranks: list[int]) -> str:
+    def names(self, ranks: list[int]) -> str:
         names = [f"rank {rank} on {self.hosts[rank]}" if rank in self.hosts else f"rank {rank}" for rank in ranks]
         if len(names) > _MOST_NAMED:
             names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-        words = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+        words = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "the ranks"
         return words[:1].upper() + words[1:]

@@ -1,6 +1,7 @@
 """The processes of an MPI job, as a supervisor's child."""
 
 import shlex
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from gpuexplorer.core.causes import Cause
 from gpuexplorer.core.errors import ProcessLostError
 from gpuexplorer.engine.ranks.heartbeats import HeartbeatListener, HeartbeatLog
 from gpuexplorer.engine.ranks.monitor import monitor_command
+from gpuexplorer.engine.ranks.roll_call import RollCall
 from gpuexplorer.engine.supervisor import KILL_WAIT_S, Child
 from gpuexplorer.engine.wire import STOP, Heartbeat, State
 
@@ -26,29 +28,36 @@ class MpiJob(Child):
     def __init__(self, launcher: Sequence[str], count: int | None, environment: Mapping[str, str]) -> None:
         self.count = count or 0
         self.listener: HeartbeatListener | None = None
+        self.unresponsive: tuple[int, ...] = ()  # the ranks that a timeout was put down to
         self._heartbeats = HeartbeatLog()
+        self._roll_call: RollCall | None = None
+        self._hearing = threading.Lock()  # heartbeats come by standard error and by datagram
         self._descendants: set[psutil.Process] = set()
         command = [*launcher, *monitor_command(count, uses_stderr=True)]
         # MPICH hands a rank its connection as an open file.
         super().__init__(shlex.join(launcher) or "Rank 0", command, environment, close_fds=bool(launcher))
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> None:
-        self._heartbeats.add(heartbeat)
-        if heartbeat.state is State.LOST:
-            # A library that ends its process prints why first.
-            output = self.last_output(1) if (heartbeat.exit_code or 0) > 0 else ""
-            message = f"{heartbeat.sentence} The job's last output: {output}" if output else heartbeat.sentence
-            self.events.put(ProcessLostError(message, cause=Cause.PROCESS_LOST))
+        with self._hearing:
+            self._heartbeats.add(heartbeat)
+            if heartbeat.state is State.LOST and not self._roll_call:
+                # A library that ends its process prints why first.
+                output = self.last_output(1) if (heartbeat.exit_code or 0) > 0 else ""
+                self._roll_call = RollCall(heartbeat, output, self._heartbeats, self.events.put)
+            if self._roll_call:
+                self._roll_call.hear(heartbeat)
         super().on_heartbeat(heartbeat)
 
     def explain_timeout(self, deadline_s: float) -> str:
         if self._heartbeats.hosts:
-            return f"{self._heartbeats.suspects(self.count)} did not respond for {deadline_s:.0f} s."
+            self.unresponsive = tuple(suspects := self._heartbeats.suspects(self.count))
+            return f"{self._heartbeats.names(suspects)} did not respond for {deadline_s:.0f} s."
         return f"{self.name} started no rank in {deadline_s:.0f} s. {self.last_output(self.quoted_lines)}".strip()
 
     def explain_exit(self) -> ProcessLostError:
-        """A launcher exits with an error whatever became of its ranks."""
-        return ProcessLostError(str(super().explain_exit()), cause=Cause.PROCESS_LOST)
+        """A launcher exits with an error whatever became of its ranks. During a roll call, that leaves it open."""
+        heard = f"{self._roll_call.sentence} " if self._roll_call else ""
+        return ProcessLostError(f"{heard}{super().explain_exit()}", cause=Cause.PROCESS_LOST)
 
     def find_descendants(self) -> None:
         """Once the launcher is dead they cannot be found."""
@@ -62,17 +71,22 @@ class MpiJob(Child):
             self.send(STOP, ())
             self.wait(_STOP_WAIT_S)
         self.process.terminate()
-        self.wait(_TERMINATE_WAIT_S)
+        is_stuck = self.wait(_TERMINATE_WAIT_S) is None  # as srun is when a node does not answer
+        super().end()
+        if is_stuck:  # srun has a child that gives back the job's nodes once srun is dead
+            self._wait_for_descendants(_TERMINATE_WAIT_S)
         for process in self._descendants:
             with suppress(psutil.Error):
                 process.kill()
-        super().end()
-        # An orphan stays a zombie until init collects it, which in a container may be never.
-        until_s = time.monotonic() + KILL_WAIT_S
-        while any(map(_is_running, self._descendants)) and time.monotonic() < until_s:
-            time.sleep(0.01)
+        self._wait_for_descendants(KILL_WAIT_S)
         if self.listener:
             self.listener.close()
+
+    def _wait_for_descendants(self, timeout_s: float) -> None:
+        # An orphan stays a zombie until init collects it, which in a container may be never.
+        until_s = time.monotonic() + timeout_s
+        while any(map(_is_running, self._descendants)) and time.monotonic() < until_s:
+            time.sleep(0.01)
 
 
 def _is_running(process: psutil.Process) -> bool:

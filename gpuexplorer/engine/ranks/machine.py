@@ -60,6 +60,8 @@ class MpiJobMachine(SupervisedMachine):
             yield from super().measure(experiment, sampling)
         except MeasurementError as error:
             if isinstance(error, ProcessLostError) or (error.sticky and not self.restartable):
+                if self._supervisor and isinstance(job := self._supervisor.child, MpiJob):
+                    error.lost_ranks = error.lost_ranks or job.unresponsive
                 raise MachineLostError.wrapping(error) from error
             raise
 

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import sys
 import threading
 import time
@@ -79,7 +80,7 @@ class RankServer(Server):
     def _exit_with_monitor(self) -> NoReturn:
         with suppress(EOFError, OSError):
             self._monitor.recv()
-        self._sender.send(State.LOST, "was killed.")
+        self._sender.send(State.LOST, "was killed.", -signal.SIGKILL)  # the one signal that a monitor cannot catch
         os._exit(1)
 
 

@@ -15,6 +15,7 @@ from gpuexplorer.drivers.launch_environment import launched_as
 from gpuexplorer.engine.ranks.heartbeats import HeartbeatSender
 from gpuexplorer.engine.wire import HEARTBEAT_INTERVAL_S, ORPHANED_STATUS, State, describe_exit
 
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LINGER_S = 30.0  # the time that the supervisor has to save the finished cells
 
 
@@ -39,15 +40,16 @@ def main() -> NoReturn:
 
 def _monitor(child: int, pipe: Connection, sender: HeartbeatSender) -> int:
     def terminate(number: int, _: object) -> None:
+        if sender.uses_stderr:
+            sender.send(State.LOST, describe_exit(-number), -number)
         os.kill(child, signal.SIGKILL)
         os._exit(128 + number)
 
-    ending = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    for number in ending:
+    for number in ENDING_SIGNALS:
         signal.signal(number, terminate)
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     code = _wait_for_exit(child, pipe, sender)
-    for number in ending:
+    for number in ENDING_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     if code not in (0, ORPHANED_STATUS):
         sender.send(State.LOST, describe_exit(code), code)

@@ -100,6 +100,7 @@ _CAUSE_SENTENCES = {
     Cause.SOFTWARE: "Internal error, or a package that is missing.",
     Cause.MULTICAST: "NVLS failed.",
     Cause.PROCESS_LOST: "A process died or hung.",
+    Cause.JOB_ENDED: "The job was ended from outside, as by scancel or at its time limit.",
 }
 _PLAIN_SENTENCES = (
     *_CAUSE_SENTENCES.values(),

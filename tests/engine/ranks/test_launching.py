@@ -147,4 +147,4 @@ def test_who_is_named_for_a_silence(alive, waiting, named):
     for state, ranks in ((State.ALIVE, alive), (State.WAITING, waiting)):
         for rank in ranks:
             log.add(Heartbeat(state, rank, f"n{rank}"))
-    assert log.suspects(3) == named
+    assert log.names(log.suspects(3)) == named
