@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gpuexplorer as gx
 from tools.browser_harness import ROOT, Notebook, click_cell, filled_plot, launched, serve
-from tools.fleets import NETWORK, all_pairs, bad_nodes, node_names, split, write_logs
+from tools.fleets import NETWORK, all_pairs, node_names, split, write_logs
 
 IMAGES = ROOT / "docs" / "images"
 
@@ -21,7 +21,7 @@ def capture(page, name):
 
 def made_up_split(folder):
     names = node_names(14)
-    write_logs(folder, all_pairs(names), split(names[::2], names[1::2], share=0.55), bad_nodes("node05", share=0.2))
+    write_logs(folder, all_pairs(names), split(names[::2], names[1::2], share=0.4))
     return gx.fleet(write_logs(folder, [("node02", "node08")], lambda _: None), network=NETWORK)
 
 

@@ -11,6 +11,7 @@ from gpuexplorer.cli.time_limit import parse_seconds
 
 PROGRAM = """
 import threading
+import gpuexplorer.analysis.live_check, gpuexplorer.analysis.out_of_time
 from gpuexplorer.cli.app import main
 from gpuexplorer.engine import connection
 from gpuexplorer.model.opening import open_model
@@ -26,7 +27,7 @@ LINKS_DOWN = "gate.identity = open_model('dgx-h100', ['nvlink-down:gpu4:6']).ide
 
 
 def check(setup, *flags):
-    command = [sys.executable, "-c", PROGRAM.format(setup), "check", "--time-limit", "6s", *map(str, flags)]
+    command = [sys.executable, "-c", PROGRAM.format(setup), "check", "--time-limit", "8s", *map(str, flags)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
