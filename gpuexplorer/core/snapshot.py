@@ -59,6 +59,7 @@ class Source(Record, frozen=True):
     host: str | None = None  # the label that a launcher put before its lines, where one text held several
     gaps: tuple[str, ...] = ()  # why it is incomplete; each rules out a pass
     nccl: NcclSetup | None = None
+    stopped: bool = False  # an imported job ended before its output did, or its launcher reports an error
 
 
 class ReadingKind(IntEnum):
