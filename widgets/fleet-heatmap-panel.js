@@ -18,11 +18,11 @@ function legend({ fleet, cause, scene: { palette } }, { block }, topGbps) {
     node.style.color = mark && inkOn(colour);
     return h("span", {}, node, words);
   };
-  const ramp = swatch(`linear-gradient(to right, ${palette.rates})`);
+  const ramp = swatch(`linear-gradient(to right, ${palette.fleet})`);
   ramp.classList.add("gx-ramp");
   return [
     h("span", {}, "0", ramp, topGbps ? `${figure(topGbps)} GB/s` : "100% of usual"),
-    key(palette.looks.failed[0], "✕", "failed"), key(palette.rates[1], "▼", "slow"), key(palette.rates.at(-1), "?", "undecided"), key("var(--gx-empty)", "", "not measured"),
+    key(palette.looks.failed[0], "✕", "failed"), key(palette.fleet[1], "▼", "slow"), key(palette.fleet.at(-1), "?", "undecided"), key("var(--gx-empty)", "", "not measured"),
     cause?.pairs.size > 0 && h("span", {}, "Faded pairs are not of the open finding."),
     fleet.groupEnds.length > 0 && h("span", {}, "Lines separate the groups."),
     h("span", {}, block > 1 ? `A cell is the worst of ${block} × ${block} nodes; click to zoom in.` : "The diagonal is each node's own verdict."),

@@ -61,7 +61,7 @@ function drawCell(fleet, { run, test, lit }, x, y, size, topGbps, palette) {
   const figures = fleet.pairFigures;
   const [look, gbps, share] = [figures.look(test, run), figures.gbps(test, run), figures.share(test, run)];
   const level = gbps === null ? null : topGbps ? gbps / topGbps : share;
-  const colour = look === FAILED ? palette.looks.failed[0] : level === null ? palette.looks["off scale"][0] : colourAt(palette.rates, level);
+  const colour = look === FAILED ? palette.looks.failed[0] : level === null ? palette.looks["off scale"][0] : colourAt(palette.fleet, level);
   const text = size >= FIGURE_PX && level !== null && (topGbps ? figure(gbps) : percent(share));
   const [middle, both] = [size / 2, text && LOOKS[look].mark];
   return svg("g", { "data-look": LOOKS[look].name, opacity: lit ? 1 : 0.35 },

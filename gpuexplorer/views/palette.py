@@ -5,6 +5,9 @@ from gpuexplorer.core.measurement import Origin, Status
 # Viridis, reversed and without its darkest end. It darkens steadily, so it survives colour blindness and grey print.
 SLOW_TO_FAST = ("#fde725", "#addc30", "#5ec962", "#28ae80", "#21918c", "#2c728e", "#3b528b")
 
+# A fleet is read for its faults, so nothing slow may look green.
+SLOW_TO_USUAL = ("#e8730c", "#f1952a", "#f9bd4b", "#fde08a", "#8fabd0", "#3b528b")
+
 # Okabe and Ito's set for colour-blind readers, with its black and yellow shifted to read in both themes.
 LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#888888", "#d8c818")
 
@@ -37,6 +40,7 @@ FOR_THE_BROWSER = {
     "looks": {str(look): style for look, style in LOOKS.items()},
     "lines": LINES,
     "rates": SLOW_TO_FAST,
+    "fleet": SLOW_TO_USUAL,
     "latency": scale_for("cycles"),
     "origins": {str(origin): colour for origin, colour in ORIGIN_COLOURS.items()},
     "verdicts": VERDICT_COLOURS,
