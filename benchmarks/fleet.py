@@ -1,6 +1,6 @@
 """How long `gpuexplorer fleet` and `diff` take on many nodes, and how much memory all their processes use.
 
-The nodes are made up: `check`'s snapshot of a modelled 8-GPU node with noise, or nccl-tests logs of a node and of pairs.
+The nodes are made up: `check`'s snapshot of a modelled 8-GPU node with noise, or nccl-tests logs of nodes and pairs.
 Run it from the repository root: python -m benchmarks.fleet [--nodes 1000 10000]
 """
 

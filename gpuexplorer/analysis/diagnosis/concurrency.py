@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from statistics import median
 
 from gpuexplorer.analysis.diagnosis.context import Context
@@ -27,12 +28,13 @@ def collapse_findings(context: Context, paths: Collection[MeasuredPath], known_f
     together: dict[tuple[str, str], list[tuple[MeasuredPath, Figure]]] = defaultdict(list)
     slowest_gbps: dict[str, float] = {}
     fans: list[tuple[MeasuredPath, Figure]] = []
+    contended = CopyMode.CONTENDED
     for path in paths:
         if path.kind is PathKind.FAN:
             fans += [(path, each) for each in path.figures if each.cell.copy_engine is not Engine.MULTICAST]
         elif path.kind in PEERS or path.kind in HOSTS:
             for each in path.figures:
-                if each.mode is CopyMode.CONTENDED:
+                if each.mode is contended:
                     together[each.cell.probe, each.cell.series].append((path, each))
     for path in paths if together or fans else ():
         if path.kind in PEERS or path.kind in HOSTS:
@@ -78,13 +80,14 @@ def _losses(
     context: Context, flows: Sequence[tuple[MeasuredPath, Figure]], carried_gbps: dict[Hop | str, float]
 ) -> Iterator[_Loss]:
     """A link's capacity is taken as its best uncontended copy, so the fair share is a lower bound."""
-    users = Counter(resource for path, _ in flows for resource in _resources(context, path))
+    resources = [_resources(context, path) for path, _ in flows]
+    users = Counter(chain.from_iterable(resources))
     duplex = context.probes[flows[0][1].cell.probe].convention is not Convention.ONE_WAY
     usual_gbps = median(each.gbps for _, each in flows)
-    for path, each in flows:
+    for (path, each), own in zip(flows, resources, strict=True):
         shares = [
             capacity / users[resource]
-            for resource in _resources(context, path)
+            for resource in own
             if (capacity := carried_gbps.get(resource) or _usual_gbps(resource, path)) is not None
         ]
         like_the_others_gbps = usual_gbps / 2 if path.kind in (*HOSTS, PathKind.NVLINK) else 0.0

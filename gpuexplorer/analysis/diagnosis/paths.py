@@ -27,6 +27,8 @@ BEYOND_ANY_PCIE_GBPS = 130
 
 
 class PathKind(Enum):
+    __hash__ = object.__hash__  # an Enum's own is slow, and these key many dictionaries
+
     HOST = auto()  # a GPU and its own NUMA node, over PCIe
     COHERENT = auto()  # the same, over C2C or NVLink
     REMOTE = auto()  # a GPU and another NUMA node
@@ -83,25 +85,30 @@ class MeasuredPath(msgspec.Struct, gc=False, eq=False):
 
 
 PathKey = tuple[str, str, bool]  # source, destination, and whether it is staged
+_EmptyPath = tuple[PathKey, MeasuredPath | None, float]  # with the least size of a copy that counts
 
 
 def measured_paths(context: Context) -> dict[PathKey, MeasuredPath]:
     paths: dict[PathKey, MeasuredPath | None] = {}
     roles: dict[tuple[str, str], tuple[CopyMode, int] | None] = {}
     by_ends: dict[PathKey, tuple[list[Figure], float]] = {}  # a path's figures, and the least size that counts
-    staged = Engine.STAGED.value
+    staged, kept = Engine.STAGED.value, _empty_paths(context.stated)
+    probe_name = series = role = None
     for cell in context.snapshot.measurements:
         if cell.value is None or cell.unit != "GB/s":
             continue
-        if (series := (cell.probe, cell.series)) not in roles:
-            roles[series] = _role(context, cell)
-        if not (role := roles[series]):
+        if cell.probe != probe_name or cell.series != series:
+            probe_name, series = cell.probe, cell.series
+            if (probe_name, series) not in roles:
+                roles[probe_name, series] = _role(context, cell)
+            role = roles[probe_name, series]
+        if not role:
             continue
         if not (known := by_ends.get(ends := (cell.src, cell.dst, cell.engine == staged))):
-            src, dst = (gpu.id if (gpu := context.gpu_at(end)) else end for end in ends[:2])
-            if (key := (src, dst, ends[2])) not in paths:
-                paths[key] = _path_without_figures(context, key)
-            known = by_ends[ends] = (path.figures, _least_bytes(path)) if (path := paths[key]) else ([], 0)
+            key, empty, least_bytes = kept.get(ends) or _empty_path(context, ends, kept)
+            if key not in paths:
+                paths[key] = empty and msgspec.structs.replace(empty, figures=[])
+            known = by_ends[ends] = (path.figures if (path := paths[key]) else [], least_bytes)
         if cell.size_bytes is None or cell.size_bytes >= known[1]:
             known[0].append(Figure(role[0], cell.value / role[1], cell))
     found = {key: path for key, path in paths.items() if path and path.figures}
@@ -152,17 +159,18 @@ def is_long_enough(cell: Measurement, ceiling_gbps: float) -> bool:
 
 
 @once_per_topology
-def _known_paths(_: Topology) -> dict[PathKey, MeasuredPath | None]:
+def _empty_paths(_: Topology) -> dict[PathKey, _EmptyPath]:
     return {}
 
 
-def _path_without_figures(context: Context, key: PathKey) -> MeasuredPath | None:
+def _empty_path(context: Context, ends: PathKey, kept: dict[PathKey, _EmptyPath]) -> _EmptyPath:
     """A node's are kept, since a fleet has thousands of nodes with one topology. A rack's would take much memory."""
-    if len(context.gpus) > _MOST_GPUS_KEPT:
-        return _measured_path(context, *key)
-    if key not in (known := _known_paths(context.stated)):
-        known[key] = _measured_path(context, *key)
-    return (path := known[key]) and msgspec.structs.replace(path, figures=[])
+    src, dst = (gpu.id if (gpu := context.gpu_at(end)) else end for end in ends[:2])
+    path = _measured_path(context, src, dst, ends[2])
+    found = (src, dst, ends[2]), path, _least_bytes(path) if path else 0
+    if len(context.gpus) <= _MOST_GPUS_KEPT:
+        kept[ends] = found
+    return found
 
 
 def _measured_path(context: Context, src: str, dst: str, staged: bool) -> MeasuredPath | None:

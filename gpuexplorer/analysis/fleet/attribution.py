@@ -162,22 +162,22 @@ def _always_bad(
 
 
 def _bad_nodes(pool: _Pool, chance: float = _LIKELY) -> list[Culprit]:
-    nodes = sorted(_always_bad(pool, _nodes, 1, chance))
+    suspects = _always_bad(pool, _nodes, 1, math.inf)
     # Where jobs are large, nearly all of them cross a split, and a few good ones cannot clear everyone.
-    if any(len(each.trial.nodes) > 2 for each in pool.bad) and len(nodes) > _OFTEN * len(by_node(pool.bad)):
+    if any(len(each.trial.nodes) > 2 for each in pool.bad) and len(suspects) > _OFTEN * len(by_node(pool.bad)):
         return []
-    if nodes and (splits := _split(pool)):
-        runs_of, level = by_node(pool.bad), _level(splits[0].among(pool.bad))
-        group_of = {node: at for at, group in enumerate(splits[0].groups) for node in group}
+    if not (suspects and (splits := _split(pool))):
+        return [Culprit(node) for node in sorted(_always_bad(pool, _nodes, 1, chance))]
+    groups, runs_of, level = splits[0].groups, by_node(pool.bad), _level(splits[0].among(pool.bad))
+    group_of = {node: at for at, group in enumerate(groups) for node in group}
 
-        def fits_the_split(node: str) -> bool:
-            """It may be of a group none of whose nodes it met."""
-            met = {group_of.get(other) for each in runs_of[node] for other in each.trial.nodes if other != node}
-            own = _level(runs_of[node])
-            return len(met - {None}) < len(splits[0].groups) and min(own, level) >= _LIKE_LEVEL * max(own, level)
+    def fits_the_split(node: str) -> bool:
+        """It may be of a group none of whose nodes it met."""
+        met = {group_of.get(other) for each in runs_of[node] for other in each.trial.nodes if other != node}
+        own = _level(runs_of[node])
+        return len(met - {None}) < len(groups) and min(own, level) >= _LIKE_LEVEL * max(own, level)
 
-        nodes = [node for node in nodes if not fits_the_split(node)]
-    return list(map(Culprit, nodes))
+    return [Culprit(node) for node in sorted(suspects) if not fits_the_split(node)]
 
 
 def _level(runs: Iterable[Graded]) -> float:
