@@ -16,7 +16,7 @@ from gpuexplorer.core.snapshot import Reading, ReadingKind
 from gpuexplorer.core.topology import Topology
 from gpuexplorer.drivers.nccl_log import NcclLog, is_of_interest
 from gpuexplorer.formats.nccl_rows import ROW_START, ResultRow, parse_row
-from gpuexplorer.formats.reading import gpu_number, imported, quoted, with_cause
+from gpuexplorer.formats.reading import as_stopped, gpu_number, imported, quoted, with_cause
 from gpuexplorer.probes.collectives import OUT_OF_PLACE, collective_cell, collective_probes
 
 _COLLECTIVES = (
@@ -24,6 +24,7 @@ _COLLECTIVES = (
 )
 _PROGRAM = re.compile(rf"\b({_COLLECTIVES})_perf")
 _START = re.compile(r"#? ?(?:nccl-tests version|Collective test starting|nThread [0-9])")
+_END = re.compile(r"Out of bounds values|Avg bus bandwidth|Collective test concluded")
 _VERSION = re.compile(r"#? ?nccl-tests version (\S{1,20})")
 _RANK = re.compile(
     r"#? ?Rank ([0-9]{1,9}) (?:Group ([0-9]{1,9}) )?(?:Pid [0-9]{1,12} )?on (\S{1,255}) "
@@ -57,6 +58,7 @@ class _Run:
     iteration_times: bool = False
     split: bool = False
     started: bool = False
+    closed: bool = False
     just_listed: int | None = None
     most_bytes: int = 0
     step: tuple[int, int] = (2, 0)  # a factor, and bytes to add
@@ -67,6 +69,7 @@ class _Run:
     def feed(self, line: str) -> None:
         just_listed, self.just_listed = self.just_listed, None
         self.started = self.started or bool(_START.match(line))
+        self.closed = self.closed or bool(_END.search(line))
         if row := parse_row(line, iteration_times=self.iteration_times):
             self.rows.append(row)
         elif just_listed is not None and _REST_OF_A_NAME.fullmatch(line) and not _RANK.match(line):
@@ -112,6 +115,8 @@ class _Run:
         topology = Topology(gpus, gpus_hidden=True)
         setup = self.log.setup(split=self.split)
         reading = imported(ReadingKind.BENCHMARK, label, tool, topology, measurements, probes, notes, gaps, nccl=setup)
+        if not self.closed and (cut or self.gpus):  # an excerpt of rows lists no ranks
+            reading = as_stopped(reading)
         if measurements or not self.collective:
             return reading
         return replace(reading, snapshot=replace(reading.snapshot, probes=probes[:1]))  # which test it stopped in

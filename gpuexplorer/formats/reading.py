@@ -59,6 +59,11 @@ def with_gap(reading: Reading, gap: str) -> Reading:
     return replace(reading, snapshot=replace(snapshot, sources=sources, notes=(*snapshot.notes, gap)))
 
 
+def as_stopped(reading: Reading) -> Reading:
+    sources = tuple(replace(source, stopped=True) for source in reading.snapshot.sources)
+    return replace(reading, snapshot=replace(reading.snapshot, sources=sources))
+
+
 def with_cause(cell: Measurement, message: str) -> Measurement:
     """A failed cell, with what the tool's message says of the cause."""
     return replace(cell, cause=cause_in(message), driver_code=driver_code_in(message))

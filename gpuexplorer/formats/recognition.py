@@ -28,7 +28,7 @@ from gpuexplorer.formats.p2p_test import read_p2p_test
 from gpuexplorer.formats.pastes import cleaned, content_lines, unwrapped, without_colours
 from gpuexplorer.formats.perftest import read_perftest
 from gpuexplorer.formats.prefixes import Stream, label_shape, streams
-from gpuexplorer.formats.reading import imported, on_host, quoted, with_gap
+from gpuexplorer.formats.reading import as_stopped, imported, on_host, quoted, with_gap
 from gpuexplorer.formats.simple_p2p import read_simple_p2p
 from gpuexplorer.formats.smi.nvlink import read_nvlink
 from gpuexplorer.formats.smi.query import read_query_text, read_query_xml
@@ -51,9 +51,10 @@ _LOG_LINE = re.compile(
     r"^.{0,200}?(?:NVRM: |NCCL [A-Z]{4}|kernel: |[0-9]\.[0-9]{6}\] |[0-9]:[0-9]{2}:[0-9]{2}\b)", re.MULTILINE
 )
 _LAUNCHER = re.compile(r"\b(?:pdsh|clush|srun|mpirun|mpiexec)\s")
-# Slurm, PBS and LSF, a shell, and a user.
+# Slurm, PBS and LSF, Open MPI and MPICH, a shell, and a user.
 _STOPPED = re.compile(
     r"CANCELLED AT |DUE TO TIME LIMIT|PBS: job killed|TERM_RUNLIMIT|srun: (?:error: .{0,300}: task|Job step aborted)"
+    r"|(?:mpirun|mpiexec|prterun) (?:noticed that process|detected that one or more)|BAD TERMINATION OF ONE OF"
     r"|^(?:Killed(?! process)|Terminated|Segmentation fault|Bus error|\^C)",
     re.MULTILINE,
 )
@@ -193,7 +194,7 @@ def _with_stop(readings: list[Reading], parts: Sequence[Stream]) -> list[Reading
     for text in (each.text for each in parts):
         if stop := _STOPPED.search(text):
             line = text[text.rfind("\n", 0, stop.start()) + 1 :].partition("\n")[0]
-            return [with_gap(reading, f"The job was stopped: {quoted(line)}") for reading in readings]
+            return [as_stopped(with_gap(each, f"The job was stopped: {quoted(line)}")) for each in readings]
     return readings
 
 

@@ -204,7 +204,12 @@ def _is_state(reading: Reading) -> bool:
 
 
 def _short(hosts: frozenset[str]) -> frozenset[str]:
-    return frozenset(host.partition(".")[0] if host[:1].isalpha() else host for host in hosts)
+    return frozenset(map(short_host, hosts))
+
+
+def short_host(host: str) -> str:
+    """Without its domain. An address stays whole."""
+    return host.partition(".")[0] if host[:1].isalpha() else host
 
 
 def _tools(reading: Reading) -> tuple[str, ...]:

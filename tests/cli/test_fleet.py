@@ -36,7 +36,8 @@ def test_exit_statuses_are_those_of_check(command, tmp_path, faults, gbps, statu
     assert command("fleet", tmp_path / "typo")[0] == 2
 
 
-def test_many_nodes_with_long_names_fit_a_screen(command, tmp_path):
+def test_many_nodes_with_long_names_fit_a_screen(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     names = [f"slurm-a3mega-partition-gpu-{name}" for name in node_names(90)]
     output = command("fleet", write_logs(tmp_path, ring(names), bad_nodes(names[40])), "--network", NETWORK)[1]
     lines = output.splitlines()

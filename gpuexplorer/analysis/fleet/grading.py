@@ -64,7 +64,7 @@ def _grade_alike(alike: Sequence[Trial]) -> Iterator[Graded]:
         else:
             graded.is_sound = gbps >= limit**0.7 * usual_gbps
             graded.is_commonly_slow = trial.finding is not None
-            if trial.verdict == "unknown" and gbps >= _LEVEL * passed_gbps and not is_common:
+            if trial.verdict == "unknown" and not trial.damaged and gbps >= _LEVEL * passed_gbps and not is_common:
                 graded.verdict = "pass"
         yield graded
 

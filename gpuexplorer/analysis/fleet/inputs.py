@@ -30,7 +30,7 @@ class FleetInput(NamedTuple):
     @property
     def is_stream(self) -> bool:
         """Whether it can be read only once."""
-        return isinstance(self.source, str) and not Path(self.source).expanduser().is_file()
+        return isinstance(self.source, str) and not os.path.isfile(self.source)  # noqa: PTH113
 
     @property
     def is_empty(self) -> bool:
@@ -38,7 +38,9 @@ class FleetInput(NamedTuple):
 
     def readings(self) -> list[Reading]:
         if isinstance(self.source, Snapshot):
-            return [Reading(ReadingKind.SNAPSHOT, self.source, self.name)]
+            return [Reading(ReadingKind.SNAPSHOT, self.source, "")]
+        if os.path.isdir(self.source):  # noqa: PTH112 - which never raises
+            raise ExplorerError(f"{self.name} is a folder, with no file that can be listed.")
         return read_arguments([self.source])
 
 
@@ -59,8 +61,9 @@ def distinct_names(names: Sequence[str]) -> list[str]:
 
 def find_inputs(given: Iterable[object]) -> list[FleetInput]:
     """Each file once, named by its path below the folder that they all share."""
-    sources = [require_input(each, "Each part of a fleet") for each in given]
-    if not sources:
+    flat = (one for each in given for one in (each if isinstance(each, list | tuple) else [each]))
+    sources = [require_input(each, "Each part of a fleet") for each in flat]
+    if not sources or "" in sources:
         raise ExplorerError("Give a folder of runs, or their files.")
     if sources.count("-") > 1:
         raise ExplorerError("Standard input can be read only once, so give `-` once.")
@@ -83,21 +86,16 @@ def _printable(name: str) -> str:
 
 def _files(given: str) -> list[str]:
     path = os.path.abspath(os.path.expanduser(given))  # noqa: PTH100, PTH111 - links keep their own names
-    if not os.path.lexists(path) or not given:
-        raise ExplorerError(f"There is no file or folder {given!r}.")
-    if not Path(path).is_dir():
-        return [path]
-    if not (files := sorted(_walk(path), key=natural_order)):
-        raise ExplorerError(f"The folder {given} holds no file.")
-    return files
+    return sorted(_walk(path), key=natural_order) if os.path.isdir(path) else [path]  # noqa: PTH112
 
 
 def _walk(root: str) -> Iterator[str]:
-    """Hidden names and pipes are skipped. A folder that cannot be listed is given as a file, and so is reported."""
+    """Hidden names and pipes are skipped. A folder that is empty or cannot be listed counts as a file."""
     unlisted: list[OSError] = []
     seen = set()
     for folder, folders, names in os.walk(root, onerror=unlisted.append, followlinks=True):
         seen.add(os.path.realpath(folder))
+        yield from [folder] * (not folders and not names)
         folders[:] = [each for each in folders if each[0] != "." and os.path.realpath(Path(folder, each)) not in seen]
         paths = (Path(folder, name) for name in names if name[0] != ".")
         yield from (str(path) for path in paths if os.path.isfile(path) or not os.path.exists(path))  # noqa: PTH110, PTH113

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from gpuexplorer.analysis.fleet.inputs import FleetInput
 from gpuexplorer.analysis.fleet.summaries import FileSummary, NodeSummary
 from gpuexplorer.core.grouping import group_values
+from gpuexplorer.formats.runs import short_host
 
 Summarised = tuple[FleetInput, FileSummary]
 
@@ -29,8 +30,8 @@ class Names:
         self._placeholders = {host for host in claims if host.partition(".")[0] in _NO_NAMES and claims[host] > 1}
         hosts = {node.place[0] for _, file in files for node in file.nodes if self._has_host(node)}
         # nccl-tests and syslog drop the domain. It is kept only where it tells two hosts apart.
-        domains = Counter(_short(host) for host in hosts if host != _short(host))
-        self._hosts = {host: host if domains[_short(host)] > 1 else _short(host) for host in hosts}
+        domains = Counter(short_host(host) for host in hosts if host != short_host(host))
+        self._hosts = {host: host if domains[short_host(host)] > 1 else short_host(host) for host in hosts}
         self._hosts |= {name: name for name in self._hosts.values()}
         self._shapes = {host.translate(_DIGITS_AS_ZERO) for host in self._hosts if host[0].isalpha()}
         self._folders = self._node_folders(files)
@@ -89,10 +90,6 @@ class Names:
             if folder and recurs and len(hosts) < 2 and max(tools.values(), default=0) < 2:
                 named[folder] = hosts.pop() if hosts else folder
         return named
-
-
-def _short(host: str) -> str:
-    return host.partition(".")[0] if host[0].isalpha() else host
 
 
 def _folder(given: FleetInput) -> str:

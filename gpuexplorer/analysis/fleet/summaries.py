@@ -1,6 +1,7 @@
 """Reducing a file to the little that a fleet needs of it, so that no snapshot stays in memory."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -16,7 +17,7 @@ from gpuexplorer.analysis.fleet.cells import CellTable, cell_table
 from gpuexplorer.analysis.fleet.inputs import FleetInput
 from gpuexplorer.analysis.fleet.stand_ins import diagnose_node
 from gpuexplorer.analysis.fleet.state import Fact, FactName, facts_of, worst_facts
-from gpuexplorer.analysis.fleet.trials import Trial, trials_of
+from gpuexplorer.analysis.fleet.trials import Trial, has_no_result, trials_of
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Origin
@@ -24,7 +25,7 @@ from gpuexplorer.core.parts import Gpu
 from gpuexplorer.core.probe_info import Ends
 from gpuexplorer.core.snapshot import Reading, Snapshot
 from gpuexplorer.core.topology import Topology
-from gpuexplorer.formats.runs import originals_of
+from gpuexplorer.formats.runs import originals_of, short_host
 
 NO_FIGURES = diagnose(Snapshot(Topology())).undecided[0]  # which a node's other files may make up for
 
@@ -100,7 +101,7 @@ def summarise(
             _add_job(summary, reading.snapshot, hosts, references, given.name)
         else:
             alone.append((_place(reading, hosts), reading))
-    for place, own in group_values(alone).items():
+    for place, own in _joined(group_values(alone)).items():
         others = (msgspec.msgpack.decode(each, type=list[Reading]) for each in (descriptions or {}).get(place, ()))
         summary.nodes.append(_node(place, own, [each for more in others for each in more], references, given.name))
     summary.used_baseline = references.used_baseline
@@ -120,6 +121,22 @@ def _place(reading: Reading, hosts: Sequence[str]) -> Place:
     return (hosts[0], "") if hosts else ("", task or reading.file.partition("/")[2])
 
 
+def _joined(by_place: dict[Place, list[Reading]]) -> dict[Place, list[Reading]]:
+    """Different tools' output in one file, with one host among them at most, is of one node."""
+    hosts = [host for host, _ in by_place if host]
+    tools = Counter(tool for own in by_place.values() for tool in _tools(own))
+    if len(by_place) < 2 or len(set(map(short_host, hosts))) > 1 or max(tools.values(), default=0) > 1:
+        return by_place
+    return {(max(hosts, key=len, default=""), ""): [each for own in by_place.values() for each in own]}
+
+
+def _tools(readings: Iterable[Reading]) -> frozenset[str]:
+    snapshots = (each.snapshot for each in readings)
+    return frozenset(
+        f"{one.tool} {[probe.name for probe in each.probes[:1]]}" for each in snapshots for one in each.sources
+    )
+
+
 def _node(
     place: Place, own: Sequence[Reading], others: Sequence[Reading], references: References, file: str
 ) -> NodeSummary:
@@ -131,7 +148,11 @@ def _node(
         diagnosis = diagnose_node(snapshots[0], references, with_rates=with_trials and only_libraries)
     else:
         diagnosis = diagnose_readings([*own, *others], references, with_rates=with_trials and only_libraries)
-    logs = [each for each in snapshots if only_libraries and (each.probes or any(one.nccl for one in each.sources))]
+    logs = [
+        each
+        for each in snapshots
+        if only_libraries and (each.probes or (has_no_result(each) and not each.topology.links))
+    ]
     return NodeSummary(
         place,
         max((_names(each.topology.gpus) for each in snapshots), key=len),
@@ -141,7 +162,7 @@ def _node(
         diagnosis.judged_cells > 0,
         tuple(cell_table(each) for each in measured if any(probe.ends is not Ends.RANKS for probe in each.probes)),
         tuple(trial for each in logs for trial in trials_of(each, diagnosis, file)),
-        frozenset(sys.intern(f"{one.tool} {each.probes[:1]}") for each in snapshots for one in each.sources),
+        _tools(own),
         b"" if measured or logs else msgspec.msgpack.encode(own),
     )
 
@@ -170,11 +191,8 @@ def _add_job(summary: FileSummary, snapshot: Snapshot, hosts: Sequence[str], ref
         if not (own or replace(finding, cells=()) in told or (finding.cells and is_failure)):
             summary.findings += _bare([finding], file)
     is_log = snapshot.origins == (Origin.IMPORTED,) and libraries >= {probe.name for probe in snapshot.probes}
-    gaps = (
-        ()
-        if is_log
-        else tuple(each for each in diagnosis.undecided if each.what not in libraries and each != NO_FIGURES)
-    )
+    undecided = (each for each in diagnosis.undecided if not (trials and (is_log or each.what in libraries)))
+    gaps = tuple(each for each in undecided if each != NO_FIGURES)
     gpus = group_values((gpu.host, gpu) for gpu in snapshot.topology.gpus)
     nics = group_values((nic.host, nic) for nic in snapshot.topology.nics)
     for host in hosts:

@@ -13,7 +13,7 @@ from gpuexplorer.core.ends import ALL, gpu_index
 from gpuexplorer.core.grouping import group_values
 from gpuexplorer.core.measurement import Measurement, Origin, Status
 from gpuexplorer.core.parts import Gpu, by_host
-from gpuexplorer.core.probe_info import Convention, Ends, ProbeInfo, ProbeKind
+from gpuexplorer.core.probe_info import Convention, Ends, ProbeInfo, ProbeKind, Tool
 from gpuexplorer.core.protocols import Protocol
 from gpuexplorer.core.ranks import positions_on_node
 from gpuexplorer.core.record import Record
@@ -40,6 +40,7 @@ class Trial(Record, frozen=True, gc=False):
     origin: Origin = Origin.IMPORTED
     finding: Finding | None = None  # that it falls short of what was expected
     unsteady: bool = False  # the CPU moves its data, so that other work on the host slows it
+    damaged: bool = False  # part of its output could not be read
     settled: bool = False  # its snapshot's diagnosis has found the cause, or that there is no fault
 
     @property
@@ -76,9 +77,14 @@ def trials_of(snapshot: Snapshot, diagnosis: Diagnosis, file: str) -> list[Trial
             trials += _between_hosts(snapshot, probe, cells, judge)
         elif cells and cells[0].origin is Origin.IMPORTED:
             trials += _unplaced(probe, cells, judge)
-    if not snapshot.measurements and not trials and any(source.nccl for source in snapshot.sources):
+    if not trials and has_no_result(snapshot):
         trials.append(_on_gpus(Trial(UNNAMED_TEST, file, None, "fail", "It has no result."), members(snapshot)))
     return trials
+
+
+def has_no_result(snapshot: Snapshot) -> bool:
+    """Whether it is the start of a job, or NCCL's log of one, with no figure."""
+    return not snapshot.measurements and any(source.nccl or source.stopped for source in snapshot.sources)
 
 
 def _is_failure(cell: Measurement) -> bool:
@@ -99,9 +105,11 @@ class _Judge:
         self._why = {each.what: each.why for each in reversed(diagnosis.unchecked)}
         self._is_decided = not diagnosis.undecided
         self._only_why = next((each.why for each in diagnosis.undecided), "Nothing says what to expect of it.")
-        # A saved run marks each cell that it did not reach. Another tool's log can only stop.
-        stopped = snapshot.gaps and snapshot.origins == (Origin.IMPORTED,)
-        self.stop = f"Its log stops early. {snapshot.gaps[-1]}" if stopped else None
+        self._is_damaged = bool(snapshot.gaps)
+        # OSU and perftest have no closing lines, so a table that is cut is all that shows a stop.
+        cut = snapshot.gaps and any(probe.tool in (Tool.OSU, Tool.PERFTEST) for probe in snapshot.probes)
+        stopped = cut or any(source.stopped for source in snapshot.sources)
+        self.stop = " ".join(["Its log stops early.", *snapshot.gaps[-1:]]) if stopped else None
 
     def trial(self, test: str, cells: Sequence[Measurement], *, worst: bool) -> Trial:
         """Its figure is the median of the largest sizes, each by its `worst` cell or else its best."""
@@ -118,7 +126,7 @@ class _Judge:
         # A collective has a rate only if it is plainly right or plainly slow.
         expected_gbps = self._expected.get(path)
         judged = self._is_decided or (expected_gbps and (path[1] == ALL or gbps >= HEALTHY * expected_gbps))
-        verdict = str(finding.severity) if finding else "pass" if judged else "unknown"
+        verdict = str(finding.severity) if finding else "pass" if judged and not self._is_damaged else "unknown"
         note = self._why.get(path[0], self._only_why) if verdict == "unknown" else ""
         return Trial(
             test,
@@ -130,6 +138,7 @@ class _Judge:
             expected_gbps=expected_gbps or (finding.expected_gbps if finding else None),
             origin=origin,
             finding=finding,
+            damaged=self._is_damaged,
             unsteady=bool(cells) and cells[0].protocol is Protocol.HOST,
         )
 

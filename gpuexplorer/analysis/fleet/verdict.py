@@ -43,7 +43,10 @@ _MOST_GAPS = 5
 
 
 def fleet(
-    *paths: NodeInput, baseline: Baseline | None = None, expected: Expected | None = None, network: str | None = None
+    *paths: NodeInput | Sequence[NodeInput],
+    baseline: Baseline | None = None,
+    expected: Expected | None = None,
+    network: str | None = None,
 ) -> Fleet:
     """Judge many nodes together, from folders, files or snapshots of single nodes and of pairs.
 
@@ -55,7 +58,7 @@ def fleet(
 def judge_fleet(inputs: Sequence[FleetInput], references: FleetReferences, progress: Progress = quietly) -> Fleet:
     evidence = gather(inputs, references, progress)
     if not evidence.nodes:
-        first = evidence.unreadable[0].error if evidence.unreadable else ""
+        first = evidence.unreadable[0].error if evidence.unreadable else "There is no file to read."
         raise ExplorerError(f"None of the {len(inputs):,} files could be read. {first}" if len(inputs) > 1 else first)
     if references.has_baseline and not evidence.used_baseline:
         raise ExplorerError(
@@ -68,9 +71,9 @@ def judge_fleet(inputs: Sequence[FleetInput], references: FleetReferences, progr
         *causes_of(between, {name for name, node in known.items() if node.alarms}),
         *compare_like_nodes(known, [run for run in runs if len(run.trial.nodes) == 1]),
     ]
+    _drop_repeats(known, causes)
     nodes = tuple(_nodes(known, runs, causes, evidence))
-    told = {(name, each.code) for each in causes for name in each.subjects}
-    findings = [*causes, *_own_findings(known, told), *_job_findings(evidence.findings)]
+    findings = [*causes, *_own_findings(known), *_job_findings(evidence.findings)]
     jobs = sorted(_pairs(between), key=lambda each: list(map(natural_order, each.nodes)))
     return Fleet(
         findings=tuple(sorted(findings, key=lambda each: (each.severity.rank, not each.subjects))),
@@ -84,6 +87,14 @@ def judge_fleet(inputs: Sequence[FleetInput], references: FleetReferences, progr
     )
 
 
+def _drop_repeats(known: Mapping[str, KnownNode], causes: Sequence[FleetFinding]) -> None:
+    """A snapshot of several nodes names a slow one by itself. A cause that rests on all the runs replaces that."""
+    blamed = {name for each in causes if each.pairs for name in each.subjects}
+    on_a_rail = {name for each in causes if each.position and not each.subjects for job in each.pairs for name in job}
+    for name in blamed | on_a_rail:
+        known[name].findings = [each for each in known[name].findings if each.code != "node-slow"]
+
+
 def _nodes(
     known: Mapping[str, KnownNode], runs: Sequence[Graded], causes: Sequence[FleetFinding], evidence: FleetEvidence
 ) -> Iterator[FleetNode]:
@@ -91,9 +102,8 @@ def _nodes(
     blamed = group_values((name, bare) for each in causes for bare in [_without_lists(each)] for name in each.subjects)
     doubts = _doubts(causes)
     for name, node in known.items():
-        own_runs, new_codes = runs_of.get(name, []), {each.code for each in blamed.get(name, ())}
-        findings = [*blamed.get(name, ()), *(each for each in node.findings if each.code not in new_codes)]
-        findings.sort(key=lambda each: each.severity.rank)
+        own_runs = runs_of.get(name, [])
+        findings = sorted([*blamed.get(name, ()), *node.findings], key=lambda each: each.severity.rank)
         lost = [Unchecked(file, "It could not be read.") for file in evidence.lost_files.get(name, ())]
         undecided = tuple(dict.fromkeys([*doubts.get(name, ()), *lost, *_gaps(node, own_runs)]))
         verdict = verdict_of(findings, undecided)
@@ -177,13 +187,13 @@ def _tests(nodes: Iterable[KnownNode], runs: Sequence[Graded], origins: set[Orig
         )
 
 
-def _own_findings(known: Mapping[str, KnownNode], told: set[tuple[str, str]]) -> Iterator[FleetFinding]:
+def _own_findings(known: Mapping[str, KnownNode]) -> Iterator[FleetFinding]:
     """The nodes' own alarms, one for each kind."""
     alarms = (
         ((each.code, each.severity), (name, each))
         for name, node in known.items()
         for each in node.findings
-        if each.severity is not Severity.INFO and (name, each.code) not in told
+        if each.severity is not Severity.INFO
     )
     for alike in group_values(alarms).values():
         (name, first), names = alike[0], tuple(dict.fromkeys(name for name, _ in alike))

@@ -39,12 +39,15 @@ def failed_pairs(fleet):
         "".join(LINES[:2]),
         WHOLE + "".join(LINES[:2]),
         WHOLE + "".join(LINES[:7]),
+        "".join(LINES[:-2]),
+        "".join(LINES[1:20]),
+        WHOLE + "mpirun noticed that process rank 3 with PID 0 on node node02 exited on signal 9 (Killed).\n",
         "",
         "srun: error: Unable to allocate resources\n",
         "node02:71:71 [0] NCCL INFO NCCL version 2.21.5+cuda12.4\n",
         "node04: Test NCCL failure common.cu:1005 'unhandled system error'\n",
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_log_that_stops_is_a_failed_pair(tmp_path, log):
     write_logs(tmp_path, all_pairs(NAMES))
@@ -53,6 +56,28 @@ def test_a_log_that_stops_is_a_failed_pair(tmp_path, log):
     assert (fleet.verdict, failed_pairs(fleet)) == ("fail", [("node02", "node04")])
     assert [each.code for each in fleet.findings] == ["pairs-failed"]
     assert verdicts(fleet) == {name: "unknown" if name in PAIR else "pass" for name in NAMES}
+
+
+def test_a_damaged_row_in_a_log_that_ends_is_no_failure(tmp_path):
+    write_logs(tmp_path, all_pairs(NAMES))
+    damaged = [*LINES[:22], LINES[22][:40] + "\n", *LINES[23:]]
+    (tmp_path / "sendrecv_G8_node02_node04.log").write_text("".join(damaged))
+    fleet = gx.fleet(tmp_path, network=NETWORK)
+    assert (fleet.verdict, fleet.findings) == ("unknown", ())
+
+
+def test_a_missing_file_and_an_empty_folder_are_listed(tmp_path):
+    write_logs(tmp_path / "runs", all_pairs(NAMES))
+    (tmp_path / "runs/node06").mkdir()
+    fleet = gx.fleet([tmp_path / "runs", tmp_path / "gone.json"], network=NETWORK)
+    assert (fleet.verdict, [each.file for each in fleet.unreadable]) == ("unknown", ["runs/node06", "gone.json"])
+
+
+def test_an_archive_of_one_nodes_outputs_is_one_node(tmp_path):
+    members = {"q.txt": state.query().encode(), "dmesg.txt": (state.LOADED + state.xid(79)).encode()}
+    (tmp_path / "node01.tar.gz").write_bytes(bundle_bytes(members))
+    (tmp_path / "rack.tar.gz").write_bytes(bundle_bytes({f"{name}.txt": members["q.txt"] for name in "ab"}))
+    assert list(verdicts(gx.fleet(tmp_path)).values()) == ["fail", "unknown", "unknown"]
 
 
 def test_a_node_that_is_in_no_log_is_known_by_the_files_names(tmp_path):
@@ -151,9 +176,9 @@ def test_several_processes_give_the_same_result(tmp_path, monkeypatch):
     ("arguments", "words"),
     [
         (lambda _: [], "Give a folder"),
-        (lambda folder: [folder], "holds no file"),
-        (lambda folder: [folder / "typo"], "no file or folder"),
-        (lambda _: [["a.json"]], "not list"),
+        (lambda folder: [folder], "with no file"),
+        (lambda folder: [folder / "typo"], "No such file"),
+        (lambda _: [3], "not int"),
         (lambda _: ["/dev/null"], "It is empty"),
     ],
 )
