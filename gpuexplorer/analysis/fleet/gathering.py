@@ -1,7 +1,7 @@
 """Reading a fleet's files, and sorting what they say by node and by pair."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import PurePath
@@ -17,11 +17,12 @@ from gpuexplorer.analysis.fleet.summaries import FileSummary, FleetReferences, N
 from gpuexplorer.analysis.fleet.trials import UNNAMED_TEST, Trial
 from gpuexplorer.analysis.fleet.workers import Progress, read_each
 from gpuexplorer.core.ends import natural_order
-from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.grouping import group_values, grouped
 from gpuexplorer.core.measurement import Origin
 
 T = TypeVar("T")
 
+_NEARLY_ALL = 0.75
 _LOG_ENDINGS = frozenset({".log", ".out", ".txt"})
 
 
@@ -53,6 +54,7 @@ def gather(inputs: Sequence[FleetInput], references: FleetReferences, progress: 
         elif given.stem not in read_stems or not given.is_empty:  # as a job's standard error mostly is
             is_log = summary.was_opened and given.stem not in read_stems and PurePath(given.name).suffix in endings
             _add_unreadable(evidence, given, summary.error, names, is_log=is_log)
+    evidence.trials += list(_tests_not_reached(evidence.trials))
     for trial in evidence.trials:
         for node in trial.nodes:
             evidence.nodes.setdefault(node, [])
@@ -125,6 +127,23 @@ def _between(trial: Trial, nodes: Iterable[str]) -> Trial:
     ends = sorted(zip_longest(names, positions, fillvalue=()), key=lambda end: natural_order(end[0]))
     test = trial.test if whole or not trial.nodes else UNNAMED_TEST
     return replace(trial, test=test, nodes=tuple(end[0] for end in ends), positions=tuple(end[1] for end in ends))
+
+
+def _tests_not_reached(trials: Sequence[Trial]) -> Iterator[Trial]:
+    """A log that stops between two tests looks whole, but nearly all that start like it go on."""
+    imported = (each for each in trials if len(each.nodes) > 1 and each.origin is Origin.IMPORTED)
+    logs = [
+        own for own in grouped(imported, lambda each: (each.file, each.nodes)) if not any(each.failed for each in own)
+    ]
+    ran = {(each.nodes, each.test) for each in trials}
+    for alike in grouped(logs, lambda own: own[0].test):
+        tests = [tuple(dict.fromkeys(each.test for each in own)) for own in alike]
+        usual, count = Counter(tests).most_common(1)[0]
+        for (first, *_), own in zip(alike, tests, strict=True):
+            is_short = len(own) < len(usual) and own == usual[: len(own)] and count >= _NEARLY_ALL * len(alike)
+            if is_short and (first.nodes, usual[len(own)]) not in ran:
+                note = f"Its log stops before this test, which {count} like logs have."
+                yield Trial(usual[len(own)], first.file, None, "fail", note, first.nodes, first.positions)
 
 
 def _add_unreadable(evidence: FleetEvidence, given: FleetInput, error: str, names: Names, *, is_log: bool) -> None:

@@ -91,6 +91,18 @@ def summarise(
         readings = originals_of(given.readings())
     except ExplorerError as error:
         return FileSummary(error=str(error), was_opened=not isinstance(error.__cause__, OSError))
+    try:
+        return _summary(readings, given, references, descriptions or {})
+    except Exception as error:  # one odd file must not cost the verdict on thousands
+        return FileSummary(error=f"It could not be judged: {error!r}", was_opened=False)
+
+
+def _summary(
+    readings: Sequence[Reading],
+    given: FleetInput,
+    references: FleetReferences,
+    descriptions: Mapping[Place, Sequence[bytes]],
+) -> FileSummary:
     references.used_baseline = False
     summary = FileSummary(
         origins=frozenset(cell.origin for each in readings for cell in each.snapshot.measurements[:1])
@@ -102,7 +114,7 @@ def summarise(
         else:
             alone.append((_place(reading, hosts), reading))
     for place, own in _joined(group_values(alone)).items():
-        others = (msgspec.msgpack.decode(each, type=list[Reading]) for each in (descriptions or {}).get(place, ()))
+        others = (msgspec.msgpack.decode(each, type=list[Reading]) for each in descriptions.get(place, ()))
         summary.nodes.append(_node(place, own, [each for more in others for each in more], references, given.name))
     summary.used_baseline = references.used_baseline
     return summary

@@ -63,13 +63,15 @@ def _node_table(fleet: Fleet) -> Iterator[RenderableType]:
     nodes = sorted(fleet.nodes, key=lambda node: (WORST_FIRST.index(node.verdict), -bad.get(node.name, 0)))
     if len(nodes) > _MOST_NODES:
         nodes = [node for node in nodes if node.verdict != "pass"][:_MOST_NODES]
+    unblamed = (each for each in fleet.findings if not each.subjects)
+    shared = group_values((name, each.code) for each in unblamed for job in each.pairs for name in job)
     rows = (
         [
             node.name,
             plain(node.verdict, STYLES[node.verdict]),
             *([f"{bad[node.name]} of {len(pairs[node.name])}" if node.name in pairs else "-"] if pairs else []),
             _least_share(node),
-            _why(node),
+            _why(node, shared.get(node.name, ())),
         ]
         for node in nodes
     )
@@ -83,8 +85,10 @@ def _least_share(node: FleetNode) -> str:
     return f"{min(shares):.0%}" if shares else "-"
 
 
-def _why(node: FleetNode) -> str:
+def _why(node: FleetNode, shared_codes: Sequence[str]) -> str:
     codes = dict.fromkeys(each.code for each in node.findings if each.severity is not Severity.INFO)
+    if shared_codes and not codes:
+        return f"in {', '.join(dict.fromkeys(shared_codes))}"
     return ", ".join(codes) or next((each.what for each in node.undecided), "")
 
 

@@ -58,6 +58,16 @@ def test_a_log_that_stops_is_a_failed_pair(tmp_path, log):
     assert verdicts(fleet) == {name: "unknown" if name in PAIR else "pass" for name in NAMES}
 
 
+def test_a_log_that_stops_between_two_tests_is_a_failed_pair(tmp_path):
+    for pair in all_pairs(NAMES):
+        job = dict.fromkeys(pair, range(8))
+        second = nccl_tests_log(job, 85, "alltoall") * (job != PAIR)
+        (tmp_path / f"{'_'.join(pair)}.log").write_text(nccl_tests_log(job, 46) + second)
+    assert failed_pairs(gx.fleet(tmp_path)) == [("node02", "node04")]
+    write_logs(tmp_path, [tuple(PAIR)], gbps=85, collective="alltoall")
+    assert failed_pairs(gx.fleet(tmp_path)) == []
+
+
 def test_a_damaged_row_in_a_log_that_ends_is_no_failure(tmp_path):
     write_logs(tmp_path, all_pairs(NAMES))
     damaged = [*LINES[:22], LINES[22][:40] + "\n", *LINES[23:]]
