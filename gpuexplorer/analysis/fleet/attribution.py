@@ -17,9 +17,10 @@ Unit = TypeVar("Unit", bound=Hashable)
 _CERTAIN, _LIKELY = 0.001, 0.05  # the chance that some sound unit has only bad runs, given the other bad runs
 _ODDS = 100  # against chance, for a pattern that has exceptions
 _FEWEST_PARTNERS = 3  # of a node that is bad with only some
-_OFTEN = 0.25
+_OFTEN = 0.25  # of its runs
 _NEARLY_ALL = 0.9
-_LIKE_LEVEL = 0.7
+_LIKE_LEVEL = 0.7  # the lower of two slow figures over the higher, if they may have one cause
+_FAR_MORE_OFTEN = 1.5
 
 
 class Culprit(NamedTuple):
@@ -205,9 +206,8 @@ def _bad_positions(pool: _Pool) -> list[Culprit]:
     if explained >= _NEARLY_ALL * len(runs) and shared.among(pool.sound):
         return [each for each in own if each.position == position]
     # It is one node's position if that node is in nearly all of them.
-    node, count = Counter(node for each in runs for node, at in _node_positions(each) if at == position).most_common(1)[
-        0
-    ]
+    counts = Counter(node for each in runs for node, at in _node_positions(each) if at == position)
+    node, count = counts.most_common(1)[0]
     partners = {each.trial.nodes for each in runs}
     if count < _NEARLY_ALL * len(runs) or not shared.among(pool.sound):
         return [shared]
@@ -228,8 +228,8 @@ def _likeliest(
 
     def log_odds(unit: str) -> float:
         inside, outside = (in_bad[unit], in_sound[unit]), (len(bad) - in_bad[unit], len(sound) - in_sound[unit])
-        share = inside[0] / sum(inside)
-        if inside[0] < fewest or share < least_share or not sum(outside) or share < 1.5 * outside[0] / sum(outside):
+        share, elsewhere = inside[0] / sum(inside), outside[0] / sum(outside) if sum(outside) else 1
+        if inside[0] < fewest or share < max(least_share, _FAR_MORE_OFTEN * elsewhere):
             return 0.0
         return _log_likelihood(*inside) + _log_likelihood(*outside) - _log_likelihood(len(bad), len(sound))
 

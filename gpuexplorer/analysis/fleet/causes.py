@@ -17,6 +17,8 @@ from gpuexplorer.core.grouping import group_values, grouped
 from gpuexplorer.core.units import counted, format_figure, format_span, listed
 
 _FAR_TOO_SLOW = 0.5  # of the usual figure
+_BELOW_USUAL = 0.9
+_MOSTLY = 0.8
 _MOST_LINES = 6
 _MOST_NAMED = 24
 
@@ -30,15 +32,14 @@ def causes_of(runs: Sequence[Graded], faulty: Collection[str]) -> Iterator[Fleet
     culprits = Counter(run for each in on_nodes for run in set(each.runs))
     on_nodes = [Blame(each.culprit, [run for run in each.runs if culprits[run] == 1] or each.runs) for each in on_nodes]
     for alike in grouped(on_nodes, lambda each: each.culprit.position or each.culprit):
-        finding = _node_finding(
-            alike, [run for each in alike for run in each.culprit.among(runs_of[each.culprit.node or ""])]
-        )
+        involved = [run for each in alike for run in each.culprit.among(runs_of[each.culprit.node or ""])]
+        finding = _node_finding(alike, involved)
         for run in (run for each in alike for run in each.runs if finding.severity is Severity.FAIL):
             run.verdict = "fail"
         yield finding
     shared = [each for each in blames if not each.culprit.node]
     yield from (_shared_finding(each, runs) for each in shared)
-    # A failure is never filed under a cause that was inferred from slow figures, and blames nobody.
+    # Failed pairs are always listed, unless a node is blamed for them.
     if failed := [run for each in (left, *(blame.runs for blame in shared)) for run in each if run.trial.failed]:
         yield _unexplained(list(dict.fromkeys(failed)), runs_of, faulty, explained=len(set(failed) - set(left)))
     if slow := [run for run in left if not run.trial.failed]:
@@ -92,7 +93,7 @@ def _cut(lines: Sequence[str], noun: str) -> list[str]:
 def _figures(slow: Sequence[Graded]) -> str:
     rates = [run.trial.gbps or 0 for run in slow]
     words = f"{format_span(min(rates), max(rates))} GB/s"
-    if usual := [run.usual_gbps for run in slow if run.usual_gbps and (run.share or 1) < 0.9]:
+    if usual := [run.usual_gbps for run in slow if run.usual_gbps and (run.share or 1) < _BELOW_USUAL]:
         return f"{words} ({format_figure(median(usual))} is usual)"
     expected = [run.trial.expected_gbps for run in slow if run.trial.expected_gbps]
     return words + (f" ({format_figure(median(expected))} is expected)" if expected else "")
@@ -136,7 +137,7 @@ def _shared_finding(blame: Blame, runs: Sequence[Graded]) -> FleetFinding:
             for node, own in zip(run.trial.nodes, run.trial.positions, strict=True)
             if culprit.position in own
         }
-        often = "often " * (len(blame.runs) < 0.8 * len(involved))
+        often = "often " * (len(blame.runs) < _MOSTLY * len(involved))
         verb = f"{often}fail" if verb == "fail" else f"are {often}slow"
         code, title = "position-slow", f"Runs that use {culprit.position} {verb}, on {counted(len(nodes), 'node')}"
     finding = fleet_finding(code, Severity.WARN, (), title, evidence)

@@ -21,7 +21,7 @@ _PRIOR_SIGMAS, _PRIOR_WEIGHT = 4, 2  # those limits are taken as so many deviati
 _ALWAYS_SLOW = 0.6  # of those limits, however much the figures scatter
 _FEWEST_SOUND = 0.05  # of the trials; a smaller group at the top is not the norm
 _LEVEL = 0.88  # of a like figure that passed
-_LEAST_GBPS = 1e-3
+_LEAST_GBPS = _LEAST_SHARE = 1e-3
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +35,9 @@ class Graded:
 
     @property
     def share(self) -> float | None:
-        return None if self.trial.gbps is None or not self.usual_gbps else self.trial.gbps / self.usual_gbps
+        """Never 0, though a stalled job prints that."""
+        gbps = self.trial.gbps
+        return None if gbps is None or not self.usual_gbps else max(gbps / self.usual_gbps, _LEAST_SHARE)
 
 
 def grade(trials: Sequence[Trial]) -> list[Graded]:

@@ -54,6 +54,15 @@ def test_nodes_that_are_slow_by_any_amount_are_all_named(judge):
     assert (nodes_that(fleet, "fail"), nodes_that(fleet, "warn")) == (NAMES[:3], NAMES[3:5])
 
 
+def test_a_node_that_stalls_at_zero_fails(judge):
+    fleet = judge(all_pairs(NAMES[:4]), bad_nodes("node02", share=1e-5), network=None)
+    assert (nodes_that(fleet, "fail", "warn"), fleet.nodes[1].verdict, fleet.pairs[0].figures[0].gbps) == (
+        ["node02"],
+        "fail",
+        0,
+    )
+
+
 def test_a_node_between_two_bad_ones_is_neither_blamed_nor_passed(judge):
     fleet = judge(ring(NAMES), bad_nodes("node02", "node04"))
     assert (nodes_that(fleet, "fail"), nodes_that(fleet, "unknown")) == (["node02", "node04"], ["node03"])
