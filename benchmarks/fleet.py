@@ -21,6 +21,7 @@ from tools import fleets
 
 MOST_S, MOST_MB, MOST_REPORT_MB = 10, 400, 10  # for 1,000 nodes
 CORES = 2
+ONE_NODE_GBPS = {"all_reduce": 480, "alltoall": 345}
 
 
 def run(*arguments: object) -> tuple[float, float, float, bytes]:
@@ -44,7 +45,9 @@ def measure(count: int, folder: Path) -> bool:
     bad, report = names[count // 3], folder / "fleet.html"
     snapshots = fleets.write_nodes(folder / "snapshots", names, {bad: ["nvlink-down:gpu4:6"]})
     logs = fleets.write_logs(folder / "logs", fleets.ring(names), fleets.bad_nodes(bad))
-    fleets.write_logs(logs, ([name] for name in names), gbps=480, noise=0.005, collective="all_reduce")
+    for name in names:
+        tests = (fleets.nccl_tests_log({name: range(8)}, gbps, test) for test, gbps in ONE_NODE_GBPS.items())
+        (logs / f"{name}.log").write_text("".join(tests))
     commands = {
         "fleet, snapshots": ["fleet", snapshots, "-o", report],
         "fleet, logs": ["fleet", logs, "--network", fleets.NETWORK, "-o", report],

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 DATA_TYPES = {  # each with its size in bytes
     **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2", "fp8_e4m3", "fp8_e5m2"), 1),
@@ -50,6 +51,7 @@ class ResultRow:
         )
 
 
+@lru_cache(maxsize=256)  # a reader tries each line several times
 def parse_row(line: str, *, iteration_times: bool) -> ResultRow | None:
     if not (start := ROW_START.match(line)):
         return None

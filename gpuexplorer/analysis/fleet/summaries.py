@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import msgspec
 from msgspec.structs import replace
@@ -154,28 +155,28 @@ def _node(
 ) -> NodeSummary:
     snapshots = [each.snapshot for each in own]
     measured = [each for each in snapshots if each.measurements]
-    with_trials = any(probe.ends is Ends.RANKS for each in snapshots for probe in each.probes)
     only_libraries = all(probe.ends is Ends.RANKS for each in measured for probe in each.probes)
-    if len(own) + len(others) == 1:
-        diagnosis = diagnose_node(snapshots[0], references, with_rates=with_trials and only_libraries)
-    else:
-        diagnosis = diagnose_readings([*own, *others], references, with_rates=with_trials and only_libraries)
-    logs = [
-        each
+    is_log = [
+        only_libraries and (bool(each.probes) or (has_no_result(each) and not each.topology.links))
         for each in snapshots
-        if only_libraries and (each.probes or (has_no_result(each) and not each.topology.links))
     ]
+    # Merging is slow, and adds nothing to logs that each decide by themselves.
+    apart = not others and (len(own) == 1 or all(is_log))
+    diagnoses = [diagnose_node(each, references, with_rates=any(is_log)) for each in snapshots if apart]
+    if not apart or (len(own) > 1 and any(each.undecided for each in diagnoses)):
+        diagnoses = [diagnose_readings([*own, *others], references, with_rates=any(is_log))] * len(own)
+    logs = compress(zip(snapshots, diagnoses, strict=True), is_log)
     return NodeSummary(
         place,
         max((_names(each.topology.gpus) for each in snapshots), key=len),
         worst_facts(facts_of(each, each.topology.gpus, each.topology.nics) for each in snapshots),
-        tuple(_bare(diagnosis, file)),
-        tuple(each for each in diagnosis.undecided if each != NO_FIGURES),
-        diagnosis.judged_cells > 0,
+        tuple(dict.fromkeys(finding for each in diagnoses for finding in _bare(each, file))),
+        tuple(each for each in diagnoses[0].undecided if each != NO_FIGURES),
+        diagnoses[0].judged_cells > 0,
         tuple(cell_table(each) for each in measured if any(probe.ends is not Ends.RANKS for probe in each.probes)),
-        tuple(trial for each in logs for trial in trials_of(each, diagnosis, file)),
+        tuple(trial for snapshot, diagnosis in logs for trial in trials_of(snapshot, diagnosis, file)),
         _tools(own),
-        b"" if measured or logs else msgspec.msgpack.encode(own),
+        b"" if measured or any(is_log) else msgspec.msgpack.encode(own),
     )
 
 
