@@ -202,8 +202,11 @@ def _limited_contents(file: BinaryIO | gzip.GzipFile, known_size_bytes: int) -> 
     """Stops at the limit, since a pipe does not say how long it is."""
     chunks = [file.read(_HEAD_BYTES)]
     _check_size(known_size_bytes, chunks[0])
+    if known_size_bytes > _HEAD_BYTES:  # in one piece, which spares a copy
+        file.seek(0)
+        return file.read()
     size_bytes = len(chunks[0])
-    while size_bytes >= _HEAD_BYTES and (chunk := file.read(min(known_size_bytes or MIB, 8 * MIB))):
+    while size_bytes >= _HEAD_BYTES and (chunk := file.read(8 * MIB)):
         chunks.append(chunk)
         _check_size(size_bytes := size_bytes + len(chunk), chunks[0])
     return b"".join(chunks)
