@@ -6,7 +6,7 @@ CUDA_EXTRA := $(CUDA_EXTRA)
 TEST_EXTRA := $(or $(CUDA_EXTRA),$(if $(filter Linux,$(shell uname)),cuda13))
 COMMA := ,
 
-.PHONY: lab test test-fast lint
+.PHONY: lab test test-fast test-slurm lint
 
 lab: .venv/installed-lab-$(CUDA_EXTRA)
 	$(BIN)/gpuexplorer lab $(ARGS)
@@ -16,6 +16,9 @@ test: lint
 
 test-fast: .venv/installed-dev-$(TEST_EXTRA)
 	$(BIN)/pytest -m fast -n auto $(ARGS)
+
+test-slurm: .venv/installed-dev-$(TEST_EXTRA)
+	bash .ci/slurm $(BIN)/pytest tests/slurm $(ARGS)
 
 lint: .venv/installed-dev-$(TEST_EXTRA)
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ os.environ["COLUMNS"] = "200"
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if not any(item.get_closest_marker(name) for name in ("slow", "browser", "gpu")):
+        if not any(item.get_closest_marker(name) for name in ("slow", "browser", "gpu", "slurm")):
             item.add_marker("fast")
 
 

@@ -125,7 +125,8 @@ def _node(context: Context, host: str, slow: Sequence[_Slow]) -> Finding:
 
 def _rail(context: Context, slow: Sequence[_Slow]) -> Finding:
     title = f"Rank position {slow[0][0].src.position} of every node gets {_share(slow):.0%} of the others' rate"
-    severity = Severity.FAIL if _share(slow) < _FAR_BELOW else Severity.WARN
+    # For host memory MPI may give some positions a far NIC.
+    severity = Severity.FAIL if _share(slow) < _FAR_BELOW and any(each.by_gpu for _, each in slow) else Severity.WARN
     return replace(_finding(context, "network-slow", severity, [], title, [], slow), cause=_SLOW_RAIL)
 
 

@@ -57,7 +57,10 @@ class MpiJob(Child):
     def explain_exit(self) -> ProcessLostError:
         """A launcher exits with an error whatever became of its ranks. During a roll call, that leaves it open."""
         heard = f"{self._roll_call.sentence} " if self._roll_call else ""
-        return ProcessLostError(f"{heard}{super().explain_exit()}", cause=Cause.PROCESS_LOST)
+        message = f"{heard}{super().explain_exit()}"
+        if self.process.returncode == 0:
+            message += " A launcher must pass its standard input to rank 0, and wait for the ranks."
+        return ProcessLostError(message, cause=Cause.PROCESS_LOST)
 
     def find_descendants(self) -> None:
         """Once the launcher is dead they cannot be found."""
