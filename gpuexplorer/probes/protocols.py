@@ -54,9 +54,8 @@ def _every_pair(inputs: _Inputs) -> Iterable[Groups]:
 
 
 def _node_pairs(inputs: _Inputs) -> Iterable[Groups]:
-    # Measuring again must find the cells of any preset.
-    is_screen = inputs.options.screen and not inputs.options.budget_ms
-    return node_pair_rounds(inputs.ranks, inputs.protocol, inputs.topology, SCREEN_PAIRINGS if is_screen else None)
+    most_pairings = SCREEN_PAIRINGS if inputs.options.screen else None
+    return node_pair_rounds(inputs.ranks, inputs.protocol, inputs.topology, most_pairings)
 
 
 def _all_together(inputs: _Inputs) -> Iterable[Groups]:

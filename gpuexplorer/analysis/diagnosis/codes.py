@@ -165,8 +165,8 @@ CODES = {
         "nvidia-smi topo -p2p r",
     ),
     "rank-lost": Explanation(
-        "The process crashed, hung or was killed, or its node or the network to it went down. Its job's time or "
-        "memory limit does this too.",
+        "The process crashed, hung or was killed, or its node or the network to it went down. Its job's "
+        "memory limit does this too, and MPI can crash when the link of a partner fails.",
         "sudo dmesg | grep -i -e xid -e 'out of memory' -e segfault",
     ),
     "measurement-failed": Explanation("", _XID),  # its evidence is the error itself

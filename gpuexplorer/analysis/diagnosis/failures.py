@@ -146,10 +146,16 @@ def _by_faulty_gpu(
     if all(context.probes[cell.probe].tool is Tool.PERFTEST for cell in cells):  # whose ends are no GPUs
         yield (), list(cells)
         return
-    if not (groups := by_faulty_gpu(plain, context.suspects_of, len(context.gpus))):
+    hosts = {} if context.gpus else {rank_end(rank.index): rank.host for rank in context.stated.ranks if rank.host}
+
+    def suspects_of(cell: Measurement) -> Iterable[str]:
+        """Ranks without GPUs are located by their hosts."""
+        return {hosts[end] for end in (cell.src, cell.dst) if end in hosts} or context.suspects_of(cell)
+
+    if not (groups := by_faulty_gpu(plain, suspects_of, len(context.gpus) or len(set(hosts.values())))):
         yield in_order(gpu for cell in cells for gpu in context.gpus_of(cell)), list(cells)
         return
-    groups[0][1].extend([*shared, *(cell for cell in plain if not context.gpus_of(cell))])
+    groups[0][1].extend([*shared, *(cell for cell in plain if not (context.gpus_of(cell) or suspects_of(cell)))])
     yield from ((in_order(gpus), explained) for gpus, explained in groups)
 
 

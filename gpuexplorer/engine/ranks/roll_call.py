@@ -42,7 +42,8 @@ class RollCall:
         elif heartbeat.exit_code == -signal.SIGKILL and not _was_told_to_end(self._first):
             self._end(heartbeat.sentence, [heartbeat.rank])
         elif not self._silent:
-            self._end(self.sentence, [self._first.rank])
+            # A rank that reports an error of its own has no exit code. It may have met its partner's dead link.
+            self._end(self.sentence, [] if self._first.exit_code is None else [self._first.rank])
 
     def _name_the_silent(self) -> None:
         if silent := sorted(self._silent):

@@ -142,6 +142,13 @@ def test_a_lost_rank_is_named_with_its_host():
     assert (finding.code, finding.subjects, finding.title) == ("rank-lost", ("n2",), "rank2 on n2 was lost")
 
 
+def test_wrong_bytes_between_hosts_without_gpus_name_the_host():
+    snapshot = measured(4)
+    outcome = {"status": Status.CORRUPT, "value": None, "reason": "Wrong bytes."}
+    cells = tuple(replace(cell, **outcome) if cell.dst == "rank2" else cell for cell in snapshot.measurements)
+    assert alarms(replace(snapshot, measurements=cells)) == [("fail", "data-corrupt", "n2")]
+
+
 def modelled(*faults):
     return gx.connect("dgx-h100", hosts=4, faults=faults).run(NODE_PAIRS, preset="screen")
 

@@ -33,7 +33,7 @@ def test_a_lost_rank_ends_the_run_with_its_name(failure, failing_rank, job_tag, 
         cells = [cell for cell in snapshot.measurements if cell.series == "host"]
         assert [cell.status for cell in cells] == ["ok"] * 7 + ["failed"] + ["cancelled"] * 4
         assert cells[7].reason.startswith(f"Rank {failing_rank} on {platform.node()} {LOSSES[failure]}")
-        assert cells[7].lost_ranks == (failing_rank,)
+        assert cells[7].lost_ranks == (() if failure == "bug" else (failing_rank,))
         assert cells[7].reason in snapshot.notes
         assert not tagged_processes(job_tag)
 
