@@ -18,6 +18,7 @@ from gpuexplorer.cli.import_files import import_files
 from gpuexplorer.cli.lab import lab
 from gpuexplorer.cli.listing import list_probes
 from gpuexplorer.cli.pick import pick
+from gpuexplorer.cli.recipe import recipe
 from gpuexplorer.cli.report import report
 from gpuexplorer.cli.run import run
 from gpuexplorer.cli.selftest import selftest
@@ -50,6 +51,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "advise": advise,
     "report": report,
     "collect": collect,
+    "recipe": recipe,
     "selftest": selftest,
 }
 for _name, _command in _COMMANDS.items():

@@ -34,6 +34,7 @@ EXAMPLES = {
     ),
     "report": ("report run.json -o run.html", "report run.json --redact -o issue.md"),
     "collect": ("collect -o node.tar.gz", "collect --redact -o node.tar.gz"),
+    "recipe": ("recipe sweep", "recipe epilog"),
     "selftest": ("selftest", "selftest --nvbandwidth ./nvbandwidth"),
 }
 
