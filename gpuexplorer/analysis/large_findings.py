@@ -25,18 +25,22 @@ def confirmed_cells(
 ) -> Iterator[CellKey]:
     """The cells of the findings whose sample was as bad again, by the `snapshot` that has its new figures.
 
-    What the sample does not bear out stays in doubt: a GPU that it missed or whose figure changed, and a figure slower
+    What the sample does not bear out stays in doubt: a GPU that it missed or whose figure rose, and a figure slower
     than all of it, which could make a warning fail.
     """
     values = {cell.key: cell.value or 0.0 for cell in snapshot.measurements}
     sampled = {cell.key: cell.value or 0.0 for cell in sample}
-    changed = [key for key, first in sampled.items() if abs(values[key] - first) > _MOST_CHANGE * first]
+    recovered = [key for key, first in sampled.items() if values[key] > (1 + _MOST_CHANGE) * first]
     for finding in before:
         taken = sampled.keys() & finding.cells
         again = taken.intersection(key for each in after if each.code == finding.code for key in each.cells)
-        if len(taken) >= SAMPLE_CELLS and len(again) >= _LEAST_SHARE_AGAIN * len(taken):
+        if len(taken) < SAMPLE_CELLS or len(again) < _LEAST_SHARE_AGAIN * len(taken):
+            continue
+        if finding.code == "above-ceiling":  # which calls no part slow
+            yield from finding.cells
+        else:
             missed = set(finding.subjects).difference(*map(_gpus_of, again))
-            in_doubt = missed.union(*map(_gpus_of, taken.intersection(changed)))
+            in_doubt = missed.union(*map(_gpus_of, taken.intersection(recovered)))
             least = (1 - _MOST_CHANGE) * min(values[key] for key in again)
             yield from (key for key in finding.cells if in_doubt.isdisjoint(_gpus_of(key)) and values[key] >= least)
 

@@ -1,6 +1,4 @@
-"""All GPUs' contended host copies in one experiment, where nvbandwidth takes one for each GPU."""
-
-from collections.abc import Iterable
+"""Host copies that contend, all timed in one experiment, where nvbandwidth takes one for each GPU and direction."""
 
 from msgspec.structs import replace
 
@@ -8,14 +6,13 @@ from gpuexplorer.core.experiment import Aggregate, Copies
 from gpuexplorer.probes.job import Job
 
 
-def timed_together(jobs: Iterable[Job]) -> list[Job]:
+def timed_together(jobs: list[Job]) -> list[Job]:
     """Each job times its first transfer against all the others. The cells stay the same.
 
     The others were doubled, to outlast it. Here each goes on untimed, for as many loops again.
     """
-    jobs = list(jobs)
     runnable = [(job, job.experiment) for job in jobs if not job.unsupported and isinstance(job.experiment, Copies)]
-    if len(runnable) < 2:
+    if not runnable or len(runnable[0][1].transfers) == 1:
         return jobs
     sizes_bytes = {copies.transfers[0].initiator: copies.transfers[0].size_bytes for _, copies in runnable}
     first = runnable[0][1]

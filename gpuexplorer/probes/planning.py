@@ -82,10 +82,8 @@ class _Planner:
         if lacking := self._lacking():
             return [impossible(self.probe.name, self.probe.unit, lacking)]
         match self.probe.shape:
-            case Shape.HOST_ALL if self.options.first_look:
-                return timed_together(map(self._host_job, self.gpus))
             case Shape.HOST | Shape.HOST_ALL:
-                return map(self._host_job, self.gpus)
+                return self._host_jobs()
             case Shape.PAIR:
                 jobs = [self._pair_job(subject, other) for subject, other in self._pairs()]
                 return jobs or [impossible(self.probe.name, self.probe.unit, NO_PEERS)]
@@ -124,6 +122,13 @@ class _Planner:
         else:
             return permutations(self.gpus, 2)
         return [*pairs, *((b, a) for a, b in pairs)]
+
+    def _host_jobs(self) -> list[Job]:
+        jobs = list(map(self._host_job, self.gpus))
+        if not self.options.first_look:
+            return jobs
+        contending = [jobs] if self.probe.shape is Shape.HOST_ALL else [[job] for job in jobs]
+        return [job for some in contending for job in timed_together(some)]
 
     def _host_job(self, subject: Gpu) -> Job:
         probe = self.probe

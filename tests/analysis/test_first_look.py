@@ -15,6 +15,7 @@ from gpuexplorer.probes.planning import plan
 from tests.analysis.machines import found_faults
 
 CONTENDED = ["host_to_all_*", "all_to_host_*"]
+DUPLEX = "*_to_[dh][eo]*_bidirectional_memcpy_ce"
 
 
 def values(snapshot):
@@ -24,8 +25,8 @@ def values(snapshot):
 @pytest.mark.parametrize("model", ["dgx-h100", "dgx-a100", "pcie-8gpu", "gh200-quad"])
 def test_contended_copies_timed_together_give_the_figures_of_one_experiment_each(model):
     machine = gx.connect(model)
-    together = machine.start_first_look(CONTENDED, None).result()
-    assert values(together) == pytest.approx(values(machine.run(*CONTENDED)), rel=0.01)
+    together = machine.start_first_look([*CONTENDED, DUPLEX], None).result()
+    assert values(together) == pytest.approx(values(machine.run(*CONTENDED, DUPLEX)), rel=0.01)
     assert together.sources[0].options == machine.run(CONTENDED[0]).sources[0].options
 
 
@@ -43,6 +44,12 @@ def test_they_take_six_experiments_and_outlast_each_other():
     jobs = plan(find_probes(CONTENDED), gx.connect("dgx-h100").topology, RunOptions(first_look=True))
     assert len({job.experiment for job in jobs}) == 6
     assert all(job.experiment.cooldowns == job.experiment.loops for job in jobs)
+
+
+def test_both_directions_of_a_duplex_copy_take_one_experiment():
+    probes = find_probes(["host_to_device_bidirectional_memcpy_ce", "device_to_host_bidirectional_memcpy_ce"])
+    jobs = plan(probes, gx.connect("dgx-h100").topology, RunOptions(first_look=True))
+    assert (len(jobs), len({job.experiment for job in jobs})) == (16, 8)
 
 
 def check_disturbed(share_of):
@@ -72,6 +79,12 @@ def test_a_fault_of_many_cells_is_confirmed_by_a_sample():
     assert found_faults(snapshot) == [("nvlink-slow", "gpu2")]
     assert len(gx.diagnose(snapshot)[0].cells) > 100
     assert 0 < sum(map(len, runs[1:])) < 60
+
+
+def test_figures_above_the_ceiling_are_confirmed_by_a_sample_however_they_scatter():
+    snapshot, runs = check_disturbed(lambda run, _: 3 + run)
+    assert [each.code for each in gx.diagnose(snapshot).alarms] == ["above-ceiling"]
+    assert len(runs) == 2
 
 
 def test_a_disturbance_of_many_cells_is_measured_away():
