@@ -32,9 +32,10 @@ if ((${#nodes[@]} > 1)); then
     printf '%s\n' "${nodes[@]}" | split -d -a 3 -n "r/$(((${#nodes[@]} - 1) / block_nodes + 1))" - "$folder/blocks/"
     for block in "$folder"/blocks/*; do
         count=$(wc -l <"$block")
-        : >"$folder/pairs/${block##*/}.json"
+        result=$folder/pairs/${block##*/}.json
+        : >"$result"
         launcher="srun --nodes=$count --nodelist=$(paste -s -d , "$block") --ntasks-per-node=$ranks_per_node"
-        gpuexplorer run -m "$machine" --test node_pair_bandwidth --preset "$preset" -o "$folder/pairs/${block##*/}.json" \
+        gpuexplorer run -m "$machine" --test node_pair_bandwidth --preset "$preset" -o "$result" \
             --ranks $((count * ranks_per_node)) --launcher "$launcher --cpu-bind=none --kill-on-bad-exit=0" >/dev/null &
     done
     wait
