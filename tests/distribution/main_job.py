@@ -36,6 +36,8 @@ subprocess.run(
     [command, "run", "--machine", "host", "--size", "1MiB", "-o", "host.json"], check=True, capture_output=True
 )
 assert {cell.status for cell in gx.load("host.json").measurements} == {"ok"}
+for recipe, part in (("sweep", b"#SBATCH"), ("epilog", b"scontrol update")):
+    assert part in subprocess.run([command, "recipe", recipe], check=True, capture_output=True).stdout
 assert "copy_strided" in kernels.names()
 assert (package / "buffers/peer_kernels.cu").exists()
 copy_notebooks(Path("lessons"))
