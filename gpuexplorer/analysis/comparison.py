@@ -14,7 +14,7 @@ from gpuexplorer.core.ends import ALL
 from gpuexplorer.core.errors import ExplorerError
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.grouping import group_values
-from gpuexplorer.core.measurement import Measurement, Origin, Status
+from gpuexplorer.core.measurement import Measurement, Origin, Status, cell_key
 from gpuexplorer.core.parts import LinkKind
 from gpuexplorer.core.probe_info import Convention, ProbeInfo, Tool
 from gpuexplorer.core.snapshot import Snapshot
@@ -193,7 +193,7 @@ def as_snapshot(source: object, role: str) -> Snapshot:
 
 def worst_of_repeats(cells: tuple[Measurement, ...]) -> tuple[Measurement, ...]:
     """One measurement for each cell, so that a better figure never hides a fault."""
-    if len({(cell.probe, cell.series, cell.src, cell.dst, cell.size_bytes, cell.step) for cell in cells}) == len(cells):
+    if len(set(map(cell_key, cells))) == len(cells):
         return cells
     worst: dict[Hashable, Measurement] = {}
     for cell in cells:

@@ -1,7 +1,9 @@
 """One figure of a heatmap, before and after it is measured."""
 
 import math
+from collections.abc import Callable
 from enum import StrEnum
+from operator import attrgetter
 from statistics import fmean
 from typing import Literal
 
@@ -31,6 +33,10 @@ class Origin(StrEnum):
     MODELLED = "modelled"
 
 
+cell_key: "Callable[[Cell], tuple[str, str, str, str, int | None, int | None]]"
+cell_key = attrgetter("probe", "series", "src", "dst", "size_bytes", "step")  # over many cells, faster than `key`
+
+
 # A snapshot can hold millions of these, and none is part of a cycle, so the garbage collector need not visit them.
 class Cell(Record, frozen=True, kw_only=True, gc=False):
     """Where a figure belongs. Data flows from `src` to `dst`; in a pointer chase, from the memory to the reader."""
@@ -54,7 +60,7 @@ class Cell(Record, frozen=True, kw_only=True, gc=False):
 
     @property
     def key(self) -> tuple[str, str, str, str, int | None, int | None]:
-        return self.probe, self.series, self.src, self.dst, self.size_bytes, self.step
+        return cell_key(self)
 
 
 class Measurement(Cell, frozen=True, kw_only=True):

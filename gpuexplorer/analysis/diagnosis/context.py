@@ -31,6 +31,7 @@ class Context:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = replace(snapshot, measurements=worst_of_repeats(snapshot.measurements))
+        self.origins = snapshot.origins
         self.stated = snapshot.topology
         self.topology = completed(self.stated)
         self.gpus = {gpu.id: gpu for gpu in self.topology.gpus}

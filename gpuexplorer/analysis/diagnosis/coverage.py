@@ -130,7 +130,7 @@ def _machine(context: Context, judgements: Sequence[Judgement]) -> Iterator[Cove
 
 def _health(context: Context) -> Iterator[CoverageItem]:
     """A model has no state but for the faults that it was given."""
-    origins, stated = context.snapshot.origins, context.stated
+    origins, stated = context.origins, context.stated
     if origins == (Origin.MODELLED,):
         return
     recorded = [each.kernel_events is not None for each in context.conditions.values()]
@@ -185,13 +185,13 @@ def _state_gap(context: Context, field: str) -> str | None:
 
 
 def _why_unknown(context: Context, field: str) -> str:
-    if context.snapshot.origins == (Origin.MODELLED,):
+    if context.origins == (Origin.MODELLED,):
         return "The model does not give it."
     reasons = (each.unknown.get(field) for each in context.conditions.values())
     return next(
         filter(None, reasons),
         "It was not read during this run."
-        if context.conditions and Origin.MEASURED in context.snapshot.origins
+        if context.conditions and Origin.MEASURED in context.origins
         else _NOT_RECORDED,
     )
 

@@ -81,7 +81,8 @@ def failure_findings(context: Context) -> Iterator[Finding]:
 
 def failure_gaps(context: Context) -> Iterator[Unchecked]:
     """A job that was cancelled shows no fault."""
-    if ended := next((cell for cell in context.snapshot.measurements if cell.cause is Cause.JOB_ENDED), None):
+    with_cause = (cell for cell in context.snapshot.measurements if cell.cause)
+    if ended := next((cell for cell in with_cause if cell.cause is Cause.JOB_ENDED), None):
         yield Unchecked("The end of the run", ended.reason or "")
 
 

@@ -21,7 +21,7 @@ _FAILING_RATE = 0.6
 
 
 def link_rate_findings(context: Context) -> Iterator[Finding]:
-    if Origin.MODELLED not in context.snapshot.origins:  # a machine file may choose any rate
+    if Origin.MODELLED not in context.origins:  # a machine file may choose any rate
         yield from _nvlink_rates(context)
         yield from _uneven_nvlinks(context)
         yield from _c2c_links(context)

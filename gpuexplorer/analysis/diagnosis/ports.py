@@ -32,7 +32,7 @@ def port_findings(context: Context, network: Network | None) -> Iterator[Finding
         return
     suspects: dict[str, _Suspect] = {}
     placed = all(context.is_placed(part) for part in (*context.gpus, *(nic.id for nic in nics))) and bool(context.gpus)
-    modelled = context.snapshot.origins == (Origin.MODELLED,)
+    modelled = context.origins == (Origin.MODELLED,)
     found = [
         *(_among_rails(context, modelled=modelled) if placed or modelled else _by_count(nics)),
         *_regardless(context, nics),

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -69,15 +70,13 @@ class _Plan(NamedTuple):
     noise_ranges: Floats  # for each, the least, the most, and what is assumed without samples
 
 
+_KIND_OF_CELL = attrgetter("probe", "series", "src", "dst", "size_bytes", "step", "unit", "engine", "status", "origin")
 _recent_plans: deque[tuple[object, _Plan]] = deque(maxlen=8)
 
 
 def cell_table(snapshot: Snapshot) -> CellTable:
     cells = snapshot.measurements
-    kinds = [
-        (c.probe, c.series, c.src, c.dst, c.size_bytes, c.step, c.unit, c.engine, c.status, c.origin) for c in cells
-    ]
-    identity = snapshot.probes, kinds
+    identity = snapshot.probes, list(map(_KIND_OF_CELL, cells))
     if not (plan := next((plan for known, plan in tuple(_recent_plans) if known == identity), None)):
         plan = _plan(snapshot)
         if len(plan.taken) == len(cells) <= _MOST_CELLS_KEPT:  # which of two repeats counts depends on their figures
