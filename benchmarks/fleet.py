@@ -34,7 +34,7 @@ def run(*arguments: object) -> tuple[float, float, float, bytes]:
                 family = [process, *process.children(recursive=True)]
                 peak_bytes = max(peak_bytes, sum(each.memory_full_info().pss for each in family))
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                process.wait(0.1)
+                process.wait(0.25)
         wall_s, after = time.monotonic() - started_s, resource.getrusage(resource.RUSAGE_CHILDREN)
         output.seek(0)
         return wall_s, sum(after[:2]) - sum(before[:2]), peak_bytes / 1e6, output.read()
@@ -53,6 +53,7 @@ def measure(count: int, folder: Path) -> bool:
         "fleet, logs": ["fleet", logs, "--network", fleets.NETWORK, "-o", report],
         "diff, snapshots": ["diff", *sorted(snapshots.iterdir())],
     }
+    os.sync()  # or writing them out would be timed
     is_met = True
     for label, arguments in commands.items():
         wall_s, cpu_s, peak_mb, output = run(*arguments, "--json")

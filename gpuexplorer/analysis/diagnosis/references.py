@@ -49,6 +49,7 @@ class Reference:
     shares_cells: bool = False
     modelled: bool = True  # its sizes are a data sheet's
     nccl_paths: NcclPaths | None = None  # of a model
+    other_gpus: Unchecked | None = None  # the run was given only some of them; another run may have had all
     gaps: list[Unchecked] = field(default_factory=list)
     coverage: list[CoverageItem] = field(default_factory=list)
 
@@ -121,7 +122,7 @@ def _new_reference(context: Context, name: str, topology: Topology, *, is_baseli
     reference = Reference(name, topology, is_baseline, hardware_difference(ours, theirs, name))
     if 0 < len(context.gpus) < len(topology.gpus) and context.stated.gpus_hidden and not spans_hosts:
         why = f"The run was given {len(context.gpus)} GPUs, and {name} has {len(topology.gpus)}. Run it on all of them."
-        reference.gaps.append(Unchecked("The other GPUs", why))
+        reference.other_gpus = Unchecked("The other GPUs", why)
     if topology.nics and not context.lists_nics and context.stated.stated_relations:
         why = f"nvidia-smi lists none, and {name} has {len(topology.nics)}. Run it on the host, not in a container."
         reference.gaps.append(Unchecked("NICs", why))

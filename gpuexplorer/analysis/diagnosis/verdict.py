@@ -90,6 +90,7 @@ def _diagnosis(
         gaps = [
             *(() if is_stray else _machine_gaps(machine, alone=len(machines) == 1)),
             *_fewer_gpus(machine, machines),
+            *_other_gpus(machine),
         ]
         undecided += [_named(gap, machine[0].run.name * (len(machines) > 1)) for gap in gaps]
         for each in machine:
@@ -174,8 +175,18 @@ def _machine_gaps(machine: Sequence[_Checked], *, alone: bool) -> Iterator[Unche
         if gpus := set.intersection(*(each[what] for each in unmeasured if what in each)):
             yield Unchecked(f"{what}, for {listed(in_order(gpus))}", "The run has no such figure. Measure every GPU.")
     baselines = [reference for each in machine for reference in each.against if reference.is_baseline]
-    if baselines and not any(each.compared or each.gaps or each.unlike for each in baselines):
+    if baselines and not any(each.compared or each.gaps or each.other_gpus or each.unlike for each in baselines):
         yield Unchecked("The baseline's figures", "It shares no cell with this run. Run the same probes.")
+
+
+def _other_gpus(machine: Sequence[_Checked]) -> list[Unchecked]:
+    """Unless some run has figures from as many GPUs as the reference has."""
+    gaps = [[each.other_gpus for each in run.against if each.other_gpus] for run in machine]
+    most_gpus = max(len(run.run.snapshot.topology.gpus) for run in machine)
+    for run, own in zip(machine, gaps, strict=True):
+        if run.result.judged_cells and not own and len(run.run.snapshot.topology.gpus) == most_gpus:
+            return []
+    return [gap for own in gaps for gap in own]
 
 
 def _fewer_gpus(machine: Sequence[_Checked], machines: Sequence[Sequence[_Checked]]) -> Iterator[Unchecked]:
