@@ -29,7 +29,7 @@ def sampling_for(experiment: Experiment, options: RunOptions) -> Sampling:
     if options.budget_ms:
         return Sampling(least=5, most=1000, tolerance=-1.0, budget_s=options.budget_ms / 1e3, verify_each=False)
     if options.first_look:
-        return Sampling(least=3, most=25, tolerance=0.01, budget_s=0.01, verify_each=False)
+        return Sampling(least=3, most=25, tolerance=0.01, budget_s=0.005, verify_each=False)
     if options.samples is None and options.quick and not isinstance(experiment, SmMap):
         return Sampling(least=5, most=25, tolerance=0.004, budget_s=0.04, verify_each=False)
     one_long_pass = isinstance(experiment, Chase) and not experiment.shuffled
@@ -40,6 +40,8 @@ def sampling_for(experiment: Experiment, options: RunOptions) -> Sampling:
 def sized(shape: Copies, topology: Topology, options: RunOptions) -> Copies:
     """Give real sizes and counts to copies whose sizes are still relative: 1 for a plain one, 2 for a double."""
     size_bytes, loops, warmups = _quick_effort(shape.transfers[0], topology) if options.quick else _FULL
+    if options.first_look and (size_bytes, loops, warmups) == _QUICK_HOST:
+        loops = 1  # a millisecond, which the launch adds little to
     if options.size_bytes:
         size_bytes = options.size_bytes
     elif options.quick:

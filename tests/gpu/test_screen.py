@@ -3,6 +3,8 @@
 import pytest
 
 import gpuexplorer as gx
+from gpuexplorer.analysis.diagnosis.references import References
+from gpuexplorer.analysis.live_check import measure_for_check
 from gpuexplorer.probes import screen
 from gpuexplorer.routing.sharing import Sharing
 from tools.shared_gpu import launcher_for
@@ -32,8 +34,8 @@ def assert_in_rounds(snapshot):
 
 def test_a_screen_of_this_machine_passes():
     with gx.connect("cuda") as machine:
-        diagnosis = gx.diagnose(machine.run(preset="screen"))
-    assert (diagnosis.verdict, diagnosis.is_screen) == ("pass", True)
+        diagnosis = gx.diagnose(measure_for_check(machine, References(), preset="screen"))
+    assert (diagnosis.verdict, diagnosis.is_screen) == ("pass", True), str(diagnosis)
 
 
 @pytest.mark.usefixtures("as_separate_gpus")

@@ -34,7 +34,7 @@ def test_discovery_agrees_with_nvidia_smi(flags):
 @pytest.mark.parametrize("flags", [[], ["--redact"]])
 def test_a_bundle_passes_as_its_machine_does(flags, tmp_path):
     result = run("collect", "-o", tmp_path / "node.tar.gz", *flags)
-    assert (result.returncode, result.stdout[:4]) == (0, "PASS"), result.stderr
+    assert (result.returncode, result.stdout[:4]) == (0, "PASS"), run("check", tmp_path / "node.tar.gz").stdout
     snapshot = gx.load(tmp_path / "node.tar.gz")
     assert "nvidia-smi -q" in [source.tool for source in snapshot.sources]
     assert gx.diagnose(snapshot).verdict == "pass"
