@@ -131,7 +131,13 @@ class _Repeats:
 
     @property
     def _from_timing(self) -> list[Finding]:
-        return [each for each in self._alarms if each.code in FROM_TIMING]
+        """Contended cells take long to measure, so they wait until a finding has no others."""
+        contended = {probe.name for probe in self.snapshot.probes if probe.contended}
+        return [
+            replace(each, cells=tuple(key for key in each.cells if key[0] not in contended) or each.cells)
+            for each in self._alarms
+            if each.code in FROM_TIMING
+        ]
 
     def _judge(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

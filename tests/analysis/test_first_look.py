@@ -52,8 +52,11 @@ def test_both_directions_of_a_duplex_copy_take_one_experiment():
     assert (len(jobs), len({job.experiment for job in jobs})) == (16, 8)
 
 
-def check_disturbed(share_of):
-    """Checks a DGX whose peer copies get `share_of(run, transfer)` of their rate. Also gives each run's experiments."""
+def check_disturbed(share_of, *, with_host=False):
+    """Checks a DGX whose peer copies, or host copies, get `share_of(run, transfer)` of their rate.
+
+    It also gives each run's experiments.
+    """
     machine, runs = open_model("dgx-h100"), []
     measure = machine.measure
 
@@ -62,7 +65,8 @@ def check_disturbed(share_of):
         (sample,) = measure(experiment, sampling)
         transfers = experiment.transfers if isinstance(experiment, Copies) else ()
         peers = [each for each in transfers if each.group or (each.src != each.dst and each.src[:3] == each.dst[:3])]
-        share = min((share_of(len(runs), each) for each in peers), default=1)
+        chosen = [each for each in transfers if "host" in (each.src, each.dst)] if with_host else peers
+        share = min((share_of(len(runs), each) for each in chosen), default=1)
         # No real figure repeats exactly.
         yield replace(sample, figures=tuple(each * share * (1 + 1e-6 * len(runs)) for each in sample.figures))
 
@@ -85,6 +89,18 @@ def test_figures_above_the_ceiling_are_confirmed_by_a_sample_however_they_scatte
     snapshot, runs = check_disturbed(lambda run, _: 3 + run)
     assert [each.code for each in gx.diagnose(snapshot).alarms] == ["above-ceiling"]
     assert len(runs) == 2
+
+
+def test_a_slow_host_is_confirmed_without_its_contended_copies():
+    snapshot, runs = check_disturbed(lambda *_: 0.3, with_host=True)
+    assert gx.diagnose(snapshot).verdict == "fail"
+    assert runs[1:]
+    assert max(len(each.transfers) for run in runs[1:] for each in run) <= 2
+
+
+def test_a_host_that_was_disturbed_throughout_the_first_look_passes():
+    snapshot, _ = check_disturbed(lambda run, _: 0.1 if run == 1 else 1, with_host=True)
+    assert gx.diagnose(snapshot).verdict == "pass"
 
 
 def test_a_disturbance_of_many_cells_is_measured_away():
