@@ -32,6 +32,8 @@ from gpuexplorer.routing.nccl_paths import NcclPaths
 Baseline = Snapshot | str | os.PathLike[str]
 Expected = str | os.PathLike[str] | Topology
 
+OTHER_GPUS = "The other GPUs"
+
 _MODEL_TOLERANCE = 0.25  # a model is a typical machine, not this one
 _HALVED = -0.45
 _ANOTHER_GENERATION = 0.5  # a gain that no sample of the same hardware has
@@ -122,7 +124,7 @@ def _new_reference(context: Context, name: str, topology: Topology, *, is_baseli
     reference = Reference(name, topology, is_baseline, hardware_difference(ours, theirs, name))
     if 0 < len(context.gpus) < len(topology.gpus) and context.stated.gpus_hidden and not spans_hosts:
         why = f"The run was given {len(context.gpus)} GPUs, and {name} has {len(topology.gpus)}. Run it on all of them."
-        reference.other_gpus = Unchecked("The other GPUs", why)
+        reference.other_gpus = Unchecked(OTHER_GPUS, why)
     if topology.nics and not context.lists_nics and context.stated.stated_relations:
         why = f"nvidia-smi lists none, and {name} has {len(topology.nics)}. Run it on the host, not in a container."
         reference.gaps.append(Unchecked("NICs", why))

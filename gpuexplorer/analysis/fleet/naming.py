@@ -8,6 +8,7 @@ from pathlib import PurePath
 from gpuexplorer.analysis.fleet.inputs import FleetInput
 from gpuexplorer.analysis.fleet.summaries import FileSummary, NodeSummary
 from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.formats.runs import short_host
 
 Summarised = tuple[FleetInput, FileSummary]
@@ -25,7 +26,7 @@ class Names:
             node.place[0]
             for given, file in files
             for node in file.nodes
-            if node.is_alone and node.place[0] not in given.name
+            if node.is_alone and (isinstance(given.source, Snapshot) or node.place[0] not in given.name)
         )
         self._placeholders = {host for host in claims if host.partition(".")[0] in _NO_NAMES and claims[host] > 1}
         hosts = {node.place[0] for _, file in files for node in file.nodes if self._has_host(node)}

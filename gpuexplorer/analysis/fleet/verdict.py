@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from gpuexplorer.analysis.diagnosis import Finding, Severity, Unchecked
 from gpuexplorer.analysis.diagnosis.findings import verdict_of
-from gpuexplorer.analysis.diagnosis.references import Baseline, Expected
+from gpuexplorer.analysis.diagnosis.references import OTHER_GPUS, Baseline, Expected
 from gpuexplorer.analysis.fleet.attribution import by_node
 from gpuexplorer.analysis.fleet.causes import causes_of
 from gpuexplorer.analysis.fleet.gathering import FleetEvidence, gather
@@ -135,7 +135,10 @@ def _doubts(causes: Iterable[FleetFinding]) -> dict[str, list[Unchecked]]:
 def _gaps(node: KnownNode, runs: Sequence[Graded]) -> Iterator[Unchecked]:
     parts = [part for _, part in node.parts]
     between = [run for run in runs if len(run.trial.nodes) > 1]
-    yield from (gap for part in parts for gap in part.undecided)
+    most_gpus = max((len(part.gpu_names) for part in parts), default=0)
+    whole = (part for part in parts if part.judged and part.is_alone and len(part.gpu_names) == most_gpus)
+    made_up_for = OTHER_GPUS if any(not part.undecided for part in whole) else None
+    yield from (gap for part in parts for gap in part.undecided if gap.what != made_up_for)
     for test, own in group_values((run.trial.test, run) for run in between).items():
         if unknown := next((run for run in own if run.verdict == "unknown"), None):
             yield Unchecked(test, unknown.trial.note)
