@@ -51,7 +51,8 @@ def test_sms_group_by_pattern_and_not_by_distance():
 
 def test_a_model_gives_every_planned_probe_but_the_map_and_stays_under_its_ceilings():
     snapshot = gx.connect("dgx-h100").run("[!mr]*", gpus=[0, 1])
-    assert {m.probe for m in snapshot.measurements if m.status != "ok"} == {"device_sm_latency_map"}
+    needs_two_nodes = "node_pair_bandwidth"
+    assert {m.probe for m in snapshot.measurements if m.status != "ok"} == {"device_sm_latency_map", needs_two_nodes}
     router, probes = Router(completed(snapshot.topology), [0, 1]), {probe.name: probe for probe in snapshot.probes}
     routes = ((m, router.route(m, probes[m.probe])) for m in snapshot.measurements if m.value)
     assert [m for m, route in routes if route and route.ceiling_gbps and m.value > route.ceiling_gbps] == []
