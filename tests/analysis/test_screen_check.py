@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 import gpuexplorer as gx
+from gpuexplorer.analysis.diagnosis.attribution import by_faulty_gpu
 from gpuexplorer.core.experiment import Engine
 from gpuexplorer.core.measurement import Status
 from gpuexplorer.model.faults import possible_faults
@@ -127,3 +128,9 @@ def test_a_screen_that_was_cut_short_does_not_pass(healthy):
 def test_a_baseline_of_every_pair_leaves_no_gap_in_a_screen():
     machine = gx.connect("dgx-h100")
     assert gx.diagnose(machine.run(preset="screen"), baseline=machine.run(), expected="dgx-h100").verdict == "pass"
+
+
+@pytest.mark.parametrize("sound", ["gpu0", "gpu9"])
+def test_a_gpu_that_its_partners_explain_is_not_named_whichever_comes_first(sound):
+    pairs = [(sound, "gpu1"), (sound, "gpu2"), ("gpu1", "gpu3"), ("gpu2", "gpu4")]
+    assert sorted(gpus for gpus, _ in by_faulty_gpu(pairs, lambda pair: pair, 10)) == [["gpu1"], ["gpu2"]]

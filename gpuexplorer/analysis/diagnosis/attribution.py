@@ -62,8 +62,14 @@ def by_faulty_gpu(
     """The fewest GPUs that the items involve, each with its share of them. Empty if that takes nearly every GPU."""
     explains: dict[str, set[int]] = defaultdict(set)
     for at, item in enumerate(items):
-        for gpu in gpus_of(item):
+        for gpu in in_order(gpus_of(item)):
             explains[gpu].add(at)
+    # A sound GPU whose few partners are all faulty is in as many items as each of them, and may be taken first.
+    taken = {gpus[0]: explains[gpus[0]] for gpus, _ in smallest_cover(explains)}
+    takers = Counter(at for places in taken.values() for at in places)
+    for gpu, places in taken.items():
+        if all(takers[at] > 1 for at in places):
+            takers.subtract(explains.pop(gpu))
     groups = [(gpus, [items[at] for at in sorted(places)]) for gpus, places in smallest_cover(explains)]
     return groups if len(groups) < max(2, gpu_count - 1) else []
 
