@@ -34,7 +34,7 @@ function mountOptions({ store, signal }, onCount) {
     if (!picker || shown === now) return;
     const { probes, menus } = narrowed(picker.probes, options);
     menus.push(["size", options.size ?? "", [["Automatic", ""], ...picker.sizes.map(([bytes, label]) => [label, bytes])]]);
-    menus.push(["preset", options.preset ?? "", [["Quick", ""], ["Full", "full"]]]);
+    menus.push(["preset", options.preset ?? "", [["Quick", ""], ["Full", "full"], ["Screen", "screen"]]]);
     for (const [name, value, choices] of menus) {
       Object.assign(fill(selects[name], choices.map((choice) => option(...choice))), { value, disabled: choices.length < 2 });
     }

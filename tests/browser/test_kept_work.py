@@ -99,6 +99,15 @@ def test_a_reload_finds_a_cell_that_ran_again_unsaved_and_keeps_its_options(page
     expect(menu(page, "Effort")).to_have_value("full")
 
 
+def test_a_screen_fills_a_few_partners_of_each_gpu(page, notebook):
+    notebook(EXPLORE)
+    filled_plot(page, 56)
+    choose_probes(page, **ONE_PROBE, Effort="Screen")
+    button(page, "Run 1 probe").click()
+    page.get_by_text("Ended: 32 cells").wait_for()
+    filled_plot(page, 32)
+
+
 def test_a_reload_holds_when_an_update_overtakes_the_state(page, notebook):
     book = notebook(OVERTAKEN + GATED.format(3))
     filled_plot(page, 3)
