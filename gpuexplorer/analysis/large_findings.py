@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpuexplorer.analysis.diagnosis.findings import CellKey, Finding
+from gpuexplorer.analysis.diagnosis.findings import Finding
 from gpuexplorer.core.ends import gpu_end, gpu_index
-from gpuexplorer.core.measurement import Measurement
+from gpuexplorer.core.measurement import CellKey, Measurement
 from gpuexplorer.core.snapshot import Snapshot
 
 SAMPLE_CELLS = 24  # more than one GPU has in all

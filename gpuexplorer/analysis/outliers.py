@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuexplorer.analysis.diagnosis import Severity
 from gpuexplorer.analysis.diagnosis.references import References
 from gpuexplorer.analysis.fleet.cells import FEWEST_NODES, CellNorms, CellTable, cell_table
 from gpuexplorer.analysis.fleet.inputs import FleetInput, NodeInput, distinct_names, label_of, require_input
@@ -81,7 +80,7 @@ def _reduced(given: FleetInput) -> _Node | str:
     except ExplorerError as error:
         return str(error)
     diagnosis = diagnose_node(snapshot, References())
-    alarms = [finding.title for finding in diagnosis if finding.severity is not Severity.INFO]
+    alarms = [finding.title for finding in diagnosis.alarms]
     findings = tuple(alarms or map(str, diagnosis.undecided))
     return _Node(cell_table(snapshot), diagnosis.verdict, findings, not (snapshot.gaps or snapshot.was_stopped))
 

@@ -19,6 +19,7 @@ from gpuexplorer.cli.options import (
     MachineOption,
     NetworkOption,
     RanksOption,
+    StrictOption,
     parse_gpus,
     refuse_files_with_machine,
     refuse_hosts_without_model,
@@ -59,7 +60,7 @@ def check(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Say what was checked, and why the rest was not.")
     ] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 on a warning, or with no verdict.")] = False,
+    strict: StrictOption = False,
     time_limit: Annotated[
         str | None,
         typer.Option(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuexplorer.cli.options import JsonOption, NetworkOption
+from gpuexplorer.cli.options import JsonOption, NetworkOption, StrictOption
 from gpuexplorer.cli.output import Output
 from gpuexplorer.cli.progress import counting
 from gpuexplorer.cli.streams import write_bytes
@@ -34,7 +34,7 @@ def fleet(
     ] = None,
     network: NetworkOption = None,
     as_json: JsonOption = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 on a warning, or with no verdict.")] = False,
+    strict: StrictOption = False,
     redact: Annotated[bool, typer.Option("--redact", help="Replace the names of hosts and files.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the result: .html, .md, .json or .csv.")

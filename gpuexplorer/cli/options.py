@@ -27,6 +27,7 @@ NetworkOption = Annotated[
 ]
 GpusOption = Annotated[str | None, typer.Option("--gpus", metavar="LIST", help="Only these GPUs, such as 0-3 or 0,2.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StrictOption = Annotated[bool, typer.Option("--strict", help="Also exit 1 on a warning, or with no verdict.")]
 RanksOption = Annotated[
     int | None, typer.Option("--ranks", "-n", metavar="N", help="Start this many MPI ranks, each with one GPU.")
 ]

@@ -33,7 +33,8 @@ class Origin(StrEnum):
     MODELLED = "modelled"
 
 
-cell_key: "Callable[[Cell], tuple[str, str, str, str, int | None, int | None]]"
+CellKey = tuple[str, str, str, str, int | None, int | None]
+cell_key: "Callable[[Cell], CellKey]"
 cell_key = attrgetter("probe", "series", "src", "dst", "size_bytes", "step")  # over many cells, faster than `key`
 
 
@@ -59,7 +60,7 @@ class Cell(Record, frozen=True, kw_only=True, gc=False):
         return _ENGINES.get(self.engine)
 
     @property
-    def key(self) -> tuple[str, str, str, str, int | None, int | None]:
+    def key(self) -> CellKey:
         return cell_key(self)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gpuexplorer.core.experiment import Sample
 from gpuexplorer.core.record import Record
 
-_MAD_TO_STANDARD_DEVIATION = 1.4826
+MAD_TO_STANDARD_DEVIATION = 1.4826
 _MEDIAN_EFFICIENCY = 1.2533  # a median's standard error over a mean's, for normal noise
 
 
@@ -25,7 +25,7 @@ class Sampling(Record, frozen=True):
 def relative_error(values: Sequence[float]) -> float:
     """The standard error of the median over the median, estimated so that one outlier does not count."""
     middle = statistics.median(values)
-    deviation = _MAD_TO_STANDARD_DEVIATION * statistics.median(abs(value - middle) for value in values)
+    deviation = MAD_TO_STANDARD_DEVIATION * statistics.median(abs(value - middle) for value in values)
     return _MEDIAN_EFFICIENCY * deviation / math.sqrt(len(values)) / middle if middle else math.inf
 
 

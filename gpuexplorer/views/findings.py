@@ -4,8 +4,9 @@ from collections.abc import Container
 from typing import Any
 
 from gpuexplorer.analysis.comparison import worst_of_repeats
-from gpuexplorer.analysis.diagnosis.findings import CellKey, Finding, Severity
+from gpuexplorer.analysis.diagnosis.findings import Finding, Severity
 from gpuexplorer.core.grouping import group_values
+from gpuexplorer.core.measurement import CellKey
 from gpuexplorer.model.mystery import is_of_mystery
 from gpuexplorer.views.charts import ChartName, by_interest
 from gpuexplorer.views.palette import VERDICT_COLOURS

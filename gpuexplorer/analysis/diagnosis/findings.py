@@ -10,12 +10,9 @@ import msgspec
 
 from gpuexplorer._version import __version__
 from gpuexplorer.core.display import Displayable
-from gpuexplorer.core.measurement import Origin
+from gpuexplorer.core.measurement import CellKey, Origin
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.units import counted, listed, one_line
-
-CellKey = tuple[str, str, str, str, int | None, int | None]
-
 
 _MOST_DEVICES_SHOWN = 4
 

@@ -21,11 +21,11 @@ from gpuexplorer.core.probe_info import Convention, Ends, ProbeInfo
 from gpuexplorer.core.record import Record
 from gpuexplorer.core.snapshot import Snapshot
 from gpuexplorer.core.units import counted, format_figure, listed
+from gpuexplorer.probes.stopping import MAD_TO_STANDARD_DEVIATION
 
 Floats = NDArray[np.float32]
 
 FEWEST_NODES = 3
-MAD_TO_SIGMA = 1.4826
 _SIGMAS = 4
 _BEYOND_CHANCE = 2  # tolerances, for a cell that is alone in being behind
 _COLUMNS_AT_ONCE = 128
@@ -165,7 +165,7 @@ class CellNorms:
             speeds = np.where(self._is_rate[part], values, 1 / values)
             values[speeds < least_share * _quantile(speeds, 0.75)] = np.nan
             self._usual[part] = usual = _quantile(values, 0.5)
-            scatter = MAD_TO_SIGMA * _quantile(abs(values / usual - 1), 0.5)
+            scatter = MAD_TO_STANDARD_DEVIATION * _quantile(abs(values / usual - 1), 0.5)
             by_noise = [tolerance_of([each, each]) for each in _quantile(noise, 0.5).tolist()]
             self._tolerance[part] = np.maximum(np.maximum(by_noise, _SIGMAS * scatter), least_change)
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuexplorer.analysis.fleet.cells import MAD_TO_SIGMA
 from gpuexplorer.analysis.fleet.trials import Trial
 from gpuexplorer.core.grouping import grouped
+from gpuexplorer.probes.stopping import MAD_TO_STANDARD_DEVIATION
 
 Logs = NDArray[np.float64]
 
@@ -83,7 +83,7 @@ def usual_and_limit(figures_gbps: Sequence[float], most: float) -> tuple[float, 
     ):
         logs = logs[:count]
     middle = float(np.median(logs))
-    sigma = MAD_TO_SIGMA * float(np.median(abs(logs - middle)))
+    sigma = MAD_TO_STANDARD_DEVIATION * float(np.median(abs(logs - middle)))
     return math.exp(middle), min(most, max(math.exp(-_SIGMAS * sigma), _ALWAYS_SLOW * most))
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from gpuexplorer.analysis.diagnosis import Diagnosis, Severity
+from gpuexplorer.analysis.diagnosis import Diagnosis
 from gpuexplorer.analysis.diagnosis.references import References
 from gpuexplorer.analysis.diagnosis.verdict import diagnose_snapshot
 from gpuexplorer.core.probe_info import ProbeKind
@@ -22,7 +22,7 @@ def diagnose_node(snapshot: Snapshot, references: References, *, with_rates: boo
     if _can_stand_in(snapshot):
         stand_in = replace(snapshot, topology=_decoded(msgspec.msgpack.encode(_nameless(snapshot.topology))))
         diagnosis = diagnose_snapshot(stand_in, references, with_rates=with_rates)
-        if all(each.severity is Severity.INFO for each in diagnosis):
+        if not diagnosis.alarms:
             return dataclasses.replace(diagnosis, findings=tuple(replace(each, devices=()) for each in diagnosis))
     return diagnose_snapshot(snapshot, references, with_rates=with_rates)
 

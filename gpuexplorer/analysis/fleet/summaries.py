@@ -222,7 +222,7 @@ def _owners(snapshot: Snapshot, diagnosis: Diagnosis, hosts: Sequence[str]) -> l
     libraries = {probe.name for probe in snapshot.probes if probe.ends is Ends.RANKS}
     parts, known = snapshot.topology.parts, set(hosts)
     owners = []
-    for finding in (each for each in diagnosis if each.severity is not Severity.INFO):
+    for finding in diagnosis.alarms:
         named = known.intersection(finding.subjects)
         if not (named or (finding.cells and all(key[0] in libraries for key in finding.cells))):
             named = {host for each in finding.subjects if each in parts and (host := parts[each].host)}

@@ -7,7 +7,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from gpuexplorer.analysis.collectives.jobs import members
-from gpuexplorer.analysis.diagnosis import Diagnosis, Finding, Severity
+from gpuexplorer.analysis.diagnosis import Diagnosis, Finding
 from gpuexplorer.analysis.diagnosis.network import HEALTHY
 from gpuexplorer.core.ends import ALL, gpu_index
 from gpuexplorer.core.grouping import group_values
@@ -98,7 +98,7 @@ class _Judge:
 
     def __init__(self, snapshot: Snapshot, diagnosis: Diagnosis, file: str) -> None:
         self._file = file
-        alarms = [each for each in reversed(diagnosis) if each.severity is not Severity.INFO]
+        alarms = reversed(diagnosis.alarms)
         self._findings = {key: bare for each in alarms for bare in [replace(each, cells=())] for key in each.cells}
         stated = (each for each in diagnosis.rates if each.expected_from in ("model", "baseline"))
         self._expected = {(each.probe, each.src, each.dst): each.expected_gbps for each in stated}
